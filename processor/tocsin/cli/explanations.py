@@ -84,6 +84,9 @@ def print_explanation(found: Mapping[str, Any]) -> None:
             printing.say("", f"{title.capitalize()}:", *lines)
     for sequence, attempts in found["attempts"].items():
         _print_attempts(sequence, attempts)
+    for owner, sides in found["joins"].items():
+        for side, records in sides.items():
+            _print_side(f"the {side} side of the JOIN in {owner}", records)
     for stream, records in found["records"].items():
         if records:
             printing.say("", f"Records of {stream}:")
@@ -123,13 +126,26 @@ def _print_attempts(sequence: str, attempts: Mapping[str, Any]) -> None:
         printing.say("", f"No record of this key has met the first step of {sequence}.")
 
 
+def _print_side(side: str, records: Sequence[Mapping[str, Any]]) -> None:
+    if not records:
+        printing.say("", f"No record of this key has come to {side}.")
+        return
+    printing.say("", f"Records on {side}:")
+    names = list(dict.fromkeys(name for each in records for name in each["record"]))
+    rows = [["", each["time"], each["waits_until"], *_cells(each["record"], names)] for each in records]
+    printing.print_table(["", "time", "waits until", *names], rows)
+
+
+def _cells(record: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    return [value if isinstance(value, str) else spell_value(value) for value in map(record.get, names)]
+
+
 def _print_records(records: Sequence[Mapping[str, Any]], key: Mapping[str, Any]) -> None:
     """Prints a table of records, without the fields that only repeat the key or the time."""
     judged = "when" in records[0]
     names = [n for n in records[0]["record"] if n not in key and any(r["record"][n] != r["time"] for r in records)]
     rows = []
     for each in records:
-        cells = [value if isinstance(value, str) else spell_value(value) for value in map(each["record"].get, names)]
         verdict = [spell_value(each["when"])] if judged else []
-        rows.append(["", str(each["index"]), each["time"], *cells, *verdict])
+        rows.append(["", str(each["index"]), each["time"], *_cells(each["record"], names), *verdict])
     printing.print_table(["", "index", "time", *names, *(["WHEN"] if judged else [])], rows)

@@ -115,13 +115,17 @@ class Outputs:
         self, owner: str, reason: str, stream: Stream, key: Any, time: int, row: Sequence[Any], places: _Places = None
     ) -> None:
         """Notes a refused record. `row` has a value for each of the stream's columns, or for those at `places`."""
+        self.refused.append(Refused(owner, reason, self.masker.key(stream, key), time, self.shown(stream, row, places)))
+
+    def shown(self, stream: Stream, row: Sequence[Any], places: _Places = None) -> dict[str, Any]:
+        """Returns such a row as JSON, with pseudonyms in place of the masked values."""
         record: dict[str, Any] = {}
         places = range(len(row)) if places is None else places
         for place, value in zip(places, row, strict=True):
             column = stream.columns[place]
             shown = to_json(column.fields, [value] if column.first is None else value)
             record |= {name: self.masker.pseudonym(v) for name, v in shown.items()} if column.value.masked else shown
-        self.refused.append(Refused(owner, reason, self.masker.key(stream, key), time, record))
+        return record
 
     def take(self) -> "Outputs":
         """Returns all that has gathered. The lists of records are emptied in place, since pipelines refer to them."""

@@ -71,6 +71,7 @@ def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: boo
         "variables": {node.name: values[node] for node in version.state if record and isinstance(node, VariableValue)},
         "filtered": stopped,
         "attempts": {name: progress.to_json(question.at) for name, progress in trace.found.attempts.items()},
+        "joins": {name: sides.to_json() for name, sides in trace.found.joins.items()},
         "records": {watch.stream.name: _records(watch, own, watch is version.own) for watch, own in shown.items()},
         "dead_letters": {"count": refusals.count, "nearest": [refusal.to_json() for refusal in refusals.nearest]},
         "before": firings.before and firings.before.to_json(),

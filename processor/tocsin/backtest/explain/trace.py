@@ -1,24 +1,28 @@
 """A trace follows a rule's judgements of one key through a replay, and keeps the one that is to be explained."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from tocsin.backtest.explain.attempts import Progress
+from tocsin.backtest.explain.join_sides import Sides
 from tocsin.backtest.explain.question import Question
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import Watch, Watches, Witness, computed_with
 from tocsin.backtest.wording import Wording, as_json
+from tocsin.columns import Key
 from tocsin.engine.engine import Engine
+from tocsin.engine.joins.waiting import Waiting
 from tocsin.engine.rules.episodes import Last
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.quiet import Occasion, Recompute
 from tocsin.engine.rules.recomputing import compile_again
 from tocsin.engine.task import Task
 from tocsin.language.model.expressions import Expression, VariableValue, Window
+from tocsin.language.model.joins import Join
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet
 from tocsin.language.model.rules import Rule
@@ -97,6 +101,7 @@ class Version:
         lineage = [each for each in rule.stream.lineage if len(each.keys) == len(key)]
         self.upstream = [Watch(plan.masker, rule, each, [key], ()) for each in lineage[1:] if each.is_named]
         self.sequences = [each for each in lineage if isinstance(each, EventSequence)]
+        self.joins = [each.outlet for each in lineage if isinstance(each, Inlet) and isinstance(each.outlet, Join)]
         self.filters = {
             each: Watch(plan.masker, rule, each.parent, [key], nodes(each.where))
             for each in lineage
@@ -120,6 +125,8 @@ class Findings:
     """This has, by the label of each other watch, its last few records up to the time."""
     attempts: dict[str, Progress] = field(default_factory=dict)
     """This has, by the name of each sequence that the rule reads, what became of the key's attempts."""
+    joins: dict[str, Sides] = field(default_factory=dict)
+    """This has, by the name of each SELECT with a JOIN that the rule reads, the key's records on both sides."""
     first: int | None = None
     """This is the time of the first record that the rule judged for the key."""
 
@@ -169,6 +176,9 @@ class Trace:
                 version.watches.attach(engine, partial(self._witness, version, history, task))
                 for sequence in version.sequences:
                     self._follow_attempts(version, sequence, task)
+                for waiting in (each for other in engine.tasks for each in other.state.joins):
+                    if waiting.join.name in (join.name for join in version.joins):
+                        self._follow_join(version, waiting)
                 if quiet := task.state.quiet.get(version.rule):
                     quiet.witness = self._quiet_witness(version, history, task, quiet.state)
 
@@ -184,7 +194,20 @@ class Trace:
         }
         first = min((each.first for each in (findings, ours) if each.first is not None), default=None)
         by_time = sorted([*ours.attempts.items(), *findings.attempts.items()], key=lambda pair: pair[1].time)
-        self.found = replace(best, records=records, attempts=dict(by_time), first=first)
+        joins = sorted([*ours.joins.items(), *findings.joins.items()], key=lambda pair: pair[1].time)
+        self.found = replace(best, records=records, attempts=dict(by_time), joins=dict(joins), first=first)
+
+    def _follow_join(self, version: Version, waiting: Waiting) -> None:
+        join, masker = waiting.join, version.own.masker
+        if (known := self.found.joins.get(join.owner)) is None or known.meaning != join.meaning:
+            self.found.joins[join.owner] = Sides.of(join, self.question.count)
+
+        def witness(side: int, key: Key, time: int, fields: Callable[[], dict[str, Any]]) -> None:
+            values = masker.key_values(join, key if isinstance(key, tuple) else [key])
+            if time <= self.question.at and tuple(values) == version.key:
+                self.found.joins[join.owner].note(side, time, fields())
+
+        waiting.watch(witness)
 
     def _follow_attempts(self, version: Version, sequence: EventSequence, task: Task) -> None:
         state, fresh = task.state.rules[version.rule], Progress.of(sequence, self.question.count)

@@ -66,9 +66,13 @@ def _add_side(
     program, outputs, matcher, stream = pipeline.program, pipeline.state.outputs, waiting.matcher, join.inputs[number]
     own, other = (matcher.right, matcher.left) if number else (matcher.left, matcher.right)
     values = list(map(pipeline.expressions.value, stored))
+    places = [value.position for value in stored]
 
     def refuse(reason: str, key: Key, time: int, row: Sequence[Any]) -> None:
-        outputs.refuse(join.owner, reason, stream, key, time, row, [value.position for value in stored])
+        outputs.refuse(join.owner, reason, stream, key, time, row, places)
+
+    def show(key: Key, time: int, row: Sequence[Any]) -> None:
+        waiting.witness(number, key, time, lambda: outputs.shown(stream, row, places))
 
     record = pipeline.key, pipeline.time, program.tuple(values)
     with program.block() as block:
@@ -81,6 +85,8 @@ def _add_side(
             program.call(refuse, f"over the cap of {limits.WINDOW_RECORDS:,} records of one key in a JOIN", *record)
             program.call(outputs.add_one, OVER_A_CAP)
             block.leave()
+        with program.if_true(waiting.is_watched):
+            program.call(show, *record)
         with program.when(matching.is_lost, matcher, own, other, values):
             program.call(refuse, LATE, *record)
             program.add(basics.add_one, pipeline.symptom(REFUSED, f"JOIN in {join.owner}", stream))

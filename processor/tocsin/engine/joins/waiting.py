@@ -1,10 +1,12 @@
 """This module has a join's state, which is each key's waiting records, and the timers that end their wait."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
+from tocsin.columns import Key
 from tocsin.engine.joins.matching import LONE_FROM, Matcher, Side
 from tocsin.engine.planning.turns import run_turn
-from tocsin.engine.program.values import NULL_WORD, TIME
+from tocsin.engine.program.values import NULL_WORD, TIME, TRUTH, Register
 from tocsin.engine.state.key_index import Part, record_at, reset
 from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.removal import Keepers, remove_key, touch_if_kept
@@ -14,6 +16,9 @@ from tocsin.engine.time.deadlines import Deadlines
 from tocsin.engine.time.timers import Timers
 from tocsin.kernels import Many, Struct, kernel
 from tocsin.language.model.joins import Join
+
+Witness = Callable[[int, Key, int, Callable[[], dict[str, Any]]], None]
+"""This gets the number of a record's side, its key, its time, and a function that returns its kept fields."""
 
 
 class _Ending(Struct):
@@ -52,6 +57,8 @@ class Waiting:
 
     def __init__(self, join: Join, fields: Sequence[Sequence[StateField]], table: KeyTable, timers: Timers) -> None:
         self._table, self._timers, name = table, timers, f"waiting:{join.name}"
+        self.join, self.is_watched = join, Register.of(TRUTH, False)
+        self.witness: Witness = lambda *_: None
         lone = [StateField("lone from", TIME), StateField("unsettled")] if join.is_left else []
         flag = [StateField("settled")] if join.is_left else []
         self.logs = (
@@ -70,6 +77,10 @@ class Waiting:
         self.lone = self._deadlines(left.offset + LONE_FROM, left.wait, gives_lone=True) if join.is_left else None
         # One more, since a key's deadlines that fall together are left to Python.
         self.ends = self._deadlines(self.newest.offset, right.wait + 1, gives_lone=False)
+
+    def watch(self, witness: Witness) -> None:
+        """Shows `explain` each record that the join takes."""
+        self.witness, self.is_watched.word = witness, True
 
     def _deadlines(self, offset: int, duration: int, gives_lone: bool) -> Deadlines:
         deadlines = Deadlines(self._table, self._timers, offset, duration, is_silent=not gives_lone)
