@@ -15,6 +15,10 @@ NAME = "Flink"
 
 _VERSION = "Apache Flink 2.2.1 with its Kafka connector 5.0.0, exactly once"
 _WARM_UP_RUNS = 3
+# Small fetches keep the partitions in step, and frequent watermarks then free the records soon. Watermark alignment
+# can't be used, since the connector fails when it pauses a partition that has come to its end.
+_IN_STEP = {"source": {"max.partition.fetch.bytes": 2**16}, "settings": {"pipeline.auto-watermark-interval": "20 ms"}}
+_FOR_THROUGHPUT = ["-XX:+UseParallelGC", "-Xms6g"]
 
 
 def entry(
@@ -24,8 +28,12 @@ def entry(
     read: Reader = read_firings,
     check_dumps: Callable[[Path], None] = lambda folder: None,
     other_topic: str | None = None,
+    holds_records: bool = False,
 ) -> Entry:
-    """The warm-up runs take the parallelisms in turn. Then each is timed, and the fastest is checked and counts."""
+    """The warm-up runs take the parallelisms in turn. Then each is timed, and the fastest is checked and counts.
+
+    `holds_records` tunes it for a program that keeps each record until the watermark has passed it.
+    """
     kafka, timed = bench.kafka, bench.flink_parallelisms
     parallelisms = [*(timed * _WARM_UP_RUNS)[:_WARM_UP_RUNS], *timed]
 
@@ -40,6 +48,8 @@ def entry(
                 kafka.create(each["output"])
             job = {"brokers": kafka.address, "topic": given.topic, "other_topic": other_topic, "runs": runs}
             job |= {"consumer": CONSUMER_TUNING, "producer": PRODUCER_TUNING}
+            if holds_records:
+                java, job = java + _FOR_THROUGHPUT, job | _IN_STEP
             process = run_process(*java, f"-Djava.io.tmpdir={folder}", program, json.dumps(job))
             for each, line in zip(runs, process.stdout.splitlines(), strict=True):
                 each |= json.loads(line)

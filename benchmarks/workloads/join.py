@@ -37,7 +37,7 @@ def entries(bench: Bench) -> Iterator[list[Entry]]:
     plan = PLAN.replace("{payments}", payments)
     yield [
         *tocsin.one_and_two_workers(kafka, plan, given, lambda app: _read(kafka.read(f"{app.name}.short"))),
-        flink.entry(bench, "Join", given, _read, other_topic=payments),
+        flink.entry(bench, "Join", given, _read, other_topic=payments, holds_records=True),
     ]
 
 

@@ -42,7 +42,10 @@ WHERE change.ts - guess.ts <= {MINUTE} GROUP BY ALL
 def entries(bench: Bench) -> Iterator[list[Entry]]:
     kafka, records = bench.kafka, bench.share(3)
     given = Input(kafka.shared(f"logins-{records}", lambda: as_json(logins(records))), records, matches(records))
-    yield [*tocsin.one_and_two_workers(kafka, PLAN, given, _fired), flink.entry(bench, "Takeover", given, _written)]
+    yield [
+        *tocsin.one_and_two_workers(kafka, PLAN, given, _fired),
+        flink.entry(bench, "Takeover", given, _written, holds_records=True),
+    ]
 
 
 @cached

@@ -76,7 +76,7 @@ final class Run {
     /** Reads the topic that this member of the job names. */
     <T extends Payload> DataStream<T> read(String member, Class<T> type, WatermarkStrategy<T> watermarks) {
         JsonNode tuning = job.get("consumer");
-        KafkaSource<T> source = KafkaSource.<T>builder()
+        var source = KafkaSource.<T>builder()
                 .setBootstrapServers(job.get("brokers").asText())
                 .setTopics(job.get(member).asText())
                 .setGroupId(output)
@@ -85,12 +85,12 @@ final class Run {
                 .setProperty("retry.backoff.ms", tuning.get("retry.backoff.ms").asText())
                 .setStartingOffsets(OffsetsInitializer.earliest())
                 .setBounded(OffsetsInitializer.latest())
-                .setDeserializer(new Decoder<>(type))
-                .build();
-        return environment.fromSource(source, watermarks, member).map(new Counter<>()).returns(type);
+                .setDeserializer(new Decoder<>(type));
+        job.path("source").properties().forEach(each -> source.setProperty(each.getKey(), each.getValue().asText()));
+        return environment.fromSource(source.build(), watermarks, member).map(new Counter<>()).returns(type);
     }
 
-    private static Configuration settings() {
+    private Configuration settings() {
         Configuration settings = new Configuration();
         settings.setString("state.backend.type", "hashmap");
         settings.setString("execution.checkpointing.mode", "EXACTLY_ONCE");
@@ -101,6 +101,7 @@ final class Run {
         settings.setString("pipeline.object-reuse", "true");
         settings.setString("pipeline.generic-types", "false"); // A type that would need the slow Kryo is an error.
         settings.setString("restart-strategy.type", "none");
+        job.path("settings").properties().forEach(each -> settings.setString(each.getKey(), each.getValue().asText()));
         for (String host : new String[] {
             "rest.address", "rest.bind-address", "jobmanager.rpc.address", "jobmanager.bind-host",
             "taskmanager.host", "taskmanager.bind-host"

@@ -2,6 +2,7 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
@@ -14,6 +15,8 @@ import org.apache.flink.util.Collector;
 
 /** The sequence plan as a pattern of Flink's CEP library. Takes its job as JSON. */
 public final class Takeover {
+    private static final Set<String> KINDS = Set.of("fail", "ok", "password");
+
     public static final class Login implements Run.Payload {
         public String account, kind, ip;
         public long ts;
@@ -37,9 +40,11 @@ public final class Takeover {
                 .followedBy("change")
                 .where(SimpleCondition.of(login -> login.kind.equals("password")))
                 .within(Duration.ofMinutes(1).plusMillis(1));
-        Run.all(arguments[0], run -> CEP.pattern(
-                        run.read(Login.class, watermarks).keyBy(login -> login.account, Types.STRING), pattern)
-                .process(new Oldest()));
+        Run.all(arguments[0], run -> {
+            // CEP stores and sorts every record that it gets, so those that meet no step are dropped first.
+            var logins = run.read(Login.class, watermarks).filter(login -> KINDS.contains(login.kind));
+            return CEP.pattern(logins.keyBy(login -> login.account, Types.STRING), pattern).process(new Oldest());
+        });
     }
 
     private static final class FromTheSameAddress extends IterativeCondition<Login> {
