@@ -125,6 +125,7 @@ def test_the_hint_for_counters_leads_to_the_sum_of_their_rates():
             "adds up a sliding INCREASE",
         ),
         ("RULE r ON bars WHEN TRUE DO ALERT 'log'", "add EACH"),
+        ("INDEX i ON sites TTL 2m EXPECT mains", "keep the roster in a TOPIC"),
         ("RULE r ON readings WHEN ok AND COUNT(* : 5m) = 0 FOR 1m DO ALERT 'log'", "never fires"),
         ("SELECT COUNT(* : 5m) AS n STREAM j FROM readings RULE r ON j WHEN n < 1 DO ALERT 'log'", "never fires"),
         (MINUTES + " RULE r ON g WHEN n = 0 DO ALERT 'log'", "give the group a FILL"),

@@ -34,6 +34,11 @@ def check_index(
     ttl, ttl_column = _ttl(written.ttl, checker.over(roster) if roster else checker)
     if written.roster and roster:
         _check_roster(roster, ttl, written.roster.place)
+        if roster.table.file and any(source.topic for source in parent.sources):
+            scope.notes.append(
+                f"the rows of a FILE have no dates, so on a backlog {name} expects a key of {roster.table.name} "
+                "from before it was listed, and may page for it; keep the roster in a TOPIC"
+            )
     entries = roster or (as_events(parent, scope) if same_key(parent, keys) else rekeyed(parent, keys, name))
     if ttl and ttl_column is None and (entries.forgets_after or ttl + 1) <= ttl:
         scope.notes.append(f"the keys of {name} are forgotten before their TTL is over, so they never expire")
