@@ -1,6 +1,8 @@
 """Silences, on two workers."""
 
 import time
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -11,6 +13,7 @@ from tocsin.control.silences import SilenceCommands
 from tocsin.kafka.logs.silences import Silence
 from tocsin.language.errors import PlanError
 from tocsin.plugin import DAY, HOUR, SECOND
+from tocsin.silences import Silences
 
 PLAN = """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
 RULE high ON s WHEN v = 1 DO ALERT 'hook'
@@ -110,3 +113,34 @@ def test_a_number_is_no_condition_and_one_that_is_stored_already_mutes_nothing(a
     assert "the silence old mutes nothing: a silence needs a BOOLEAN" in app.run_to_end().log
     assert [notice["key"] for notice in hook.accepted] == [{"k": "a"}]
     assert "the silence old mutes nothing" in app.command("silences", "list").log
+
+
+@pytest.mark.long
+def test_a_recurring_silence_holds_an_alert_until_its_window_is_over(app, hook):
+    app.plan(PLAN, partitions=1)
+    app.start()
+    app.send([("a", {"v": 1})])
+    wait_for(lambda: hook.accepted, "the first notice")
+    silences, zone = Silences(app.kafka.address, app.name), ZoneInfo("Asia/Kolkata")
+    for wrong, message in [
+        ({"every": "Sun 2-6"}, "is not a schedule"),
+        ({"zone": "UTC", "duration": timedelta(hours=1)}, "a zone is for a recurring silence"),
+        ({"every": f"{datetime.now(UTC) + timedelta(3):%a}", "duration": timedelta(hours=1)}, "before its first"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            silences.add("why", rule="high", **wrong)
+
+    closes = (datetime.now(zone) + timedelta(seconds=70)).replace(second=0, microsecond=0)
+    every = f"{closes - timedelta(hours=1):%a %H:%M}-{closes:%H:%M}"
+    said = app.command("silences", "add", "--rule", "high", "--every", every, "--zone", zone.key, "--reason", "backup")
+    assert f"until it is ended, for high. It mutes every {every} (Asia/Kolkata)" in said.output
+    app.send([("b", {"v": 1}), ("c", {"v": 1}), ("c", {"v": 0})])
+    time.sleep(max(0, closes.timestamp() - time.time() - 1))
+    assert len(hook.accepted) == 1
+    wait_for(lambda: len(hook.accepted) > 1, "the window to close")
+    assert [(notice["key"]["k"], notice["status"]) for notice in hook.accepted] == [("a", "firing"), ("b", "firing")]
+    [listed] = silences.current()
+    assert (listed["state"], listed["until"]) == ("pending", None)
+    assert datetime.fromisoformat(listed["window"]["until"]) == closes + timedelta(7)
+    assert every in app.command("silences", "list").output
+    assert silences.end(listed["id"])["state"] == "ended"

@@ -156,7 +156,7 @@ def test_the_sinks_and_their_settings_are_those_of_the_code():
     listed = {quoted(row[0])[0]: {*quoted(row[1]), "timeout"} for row in table("alerts", "`type`")}
     assert set(listed) == {type.name for type in built_in().sinks.values()}
     for name in listed.keys() - {"log"}:
-        assert listed[name] == set(import_module(f"tocsin_plugins.sinks.{name}")._Settings.__struct_fields__)
+        assert listed[name] == {"timeout", *import_module(f"tocsin_plugins.sinks.{name}")._Settings.__struct_fields__}
 
 
 def test_each_settings_file_loads(tmp_path):

@@ -62,10 +62,10 @@ def parse_beginning(text: str) -> Literal["start", "end"] | int:
 
 
 def parse_silence(
-    length: str | None, until: str | None, starts: str | None, names: tuple[str, str, str]
+    length: str | None, until: str | None, starts: str | None, names: tuple[str, str, str], is_recurring: bool
 ) -> dict[str, int | None]:
-    """Returns the keyword arguments of `SilenceCommands.add`."""
-    if (length is None) == (until is None):
+    """Returns the times among the keyword arguments of `SilenceCommands.add`."""
+    if (length is None) == (until is None) and not (is_recurring and length is None):
         raise UsageError(f"say how long: give either {names[0]} or {names[1]}")
     return {
         "length": None if length is None else parse_length(length, names[0]),

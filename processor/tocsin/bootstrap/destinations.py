@@ -1,11 +1,12 @@
 """Builds the sinks, their limits and the dump store from the settings."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tocsin.bootstrap.environment import command_environment
+from tocsin.bootstrap.routes import renamed, routes_of
 from tocsin.bootstrap.settings import Settings
 from tocsin.common.errors import UsageError
 from tocsin.delivery.sending.destinations import Destinations
@@ -39,7 +40,8 @@ def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destina
         limits={name: _limit(name, table["limit"]) for name, table in tables.items() if "limit" in table},
         kafka=settings.kafka | ({"bootstrap.servers": brokers} if brokers else {}),
         links=_links(settings),
-        renamed=_renamed(tables, sinks),
+        renamed=renamed(settings.sink_tables(catalog)),
+        routes=routes_of(settings, catalog),
         concurrencies={name: _concurrency(name, table, catalog) for name, table in tables.items()},
     )
 
@@ -113,19 +115,3 @@ def _links(settings: Settings) -> Links:
     usual = kind("[dumps] link", settings.values["dumps"].get("link", "console" if console else "none"))
     own = {name: table["dump_link"] for name, table in settings.values["sinks"].items() if "dump_link" in table}
     return Links(console, usual, {name: kind(f"[sinks.{name}] dump_link", value) for name, value in own.items()})
-
-
-def _renamed(tables: Mapping[str, Any], sinks: Collection[str]) -> dict[str, str]:
-    """Returns the current name of each sink that `renamed_from` lists, by its earlier name."""
-    renamed: dict[str, str] = {}
-    for name, table in tables.items():
-        earlier = table.get("renamed_from", [])
-        earlier = earlier.split(",") if isinstance(earlier, str) else earlier
-        if not isinstance(earlier, list) or not all(isinstance(old, str) and old.strip() for old in earlier):
-            raise UsageError(f"[sinks.{name}]: renamed_from is a sink's earlier name, or a list of them")
-        for old in map(str.strip, earlier):
-            if old in sinks:
-                raise UsageError(f"[sinks.{name}] is renamed_from {old!r}, but a sink of that name still exists")
-            if renamed.setdefault(old, name) != name:
-                raise UsageError(f"[sinks.{name}] and [sinks.{renamed[old]}] are both renamed_from {old!r}")
-    return renamed

@@ -131,23 +131,31 @@ class Settings:
 
     def sinks(self, catalog: Catalog) -> dict[str, Sink]:
         """Creates each sink under `[sinks]`, and those that need no settings, such as `log`."""
+        return {name: create_sink(name, table, catalog) for name, table in self.sink_tables(catalog).items()}
+
+    def sink_tables(self, catalog: Catalog) -> dict[str, dict[str, Any]]:
+        """Returns the table of each sink, which has at least a `type`."""
         types = {type.name: type for type in catalog.sinks.values()}
-        tables = {name: {"type": name} for name, type in types.items() if type.predefined} | self.values["sinks"]
-        sinks = {}
-        for name, table in tables.items():
+        tables: dict[str, dict[str, Any]] = {name: {"type": name} for name, type in types.items() if type.predefined}
+        for name, table in self.values["sinks"].items():
             if not isinstance(table, dict) or not isinstance(table.get("type"), str):
                 raise UsageError(f"[sinks.{name}] needs a type: one of {', '.join(types)}")
-            _check_known([table["type"]], types, f"[sinks.{name}]: there is no sink type")
-            # A plugin that doesn't declare a concurrency may have a setting of that name for itself.
-            type = types[table["type"]]
-            ours = EVERY_SINK if type.concurrency is None else (*EVERY_SINK, "concurrency")
-            own = {setting: value for setting, value in table.items() if setting not in ours}
-            try:
-                sinks[name] = type.create(own)
-            except ValueError as error:
-                hint = f". A {type.name} sink takes one notice at a time" if "concurrency" in own else ""
-                raise UsageError(f"[sinks.{name}]: {error}{hint}") from None
-        return sinks
+            tables[name] = table
+        return tables
+
+
+def create_sink(name: str, table: Mapping[str, Any], catalog: Catalog) -> Sink:
+    types = {type.name: type for type in catalog.sinks.values()}
+    _check_known([table["type"]], types, f"[sinks.{name}]: there is no sink type")
+    # A plugin that doesn't declare a concurrency may have a setting of that name for itself.
+    type = types[table["type"]]
+    ours = EVERY_SINK if type.concurrency is None else (*EVERY_SINK, "concurrency")
+    own = {setting: value for setting, value in table.items() if setting not in ours}
+    try:
+        return type.create(own)
+    except ValueError as error:
+        hint = f". A {type.name} sink takes one notice at a time" if "concurrency" in own else ""
+        raise UsageError(f"[sinks.{name}]: {error}{hint}") from None
 
 
 def load_settings(file: Path | None, **flags: str | None) -> Settings:
@@ -156,6 +164,15 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
     The file is `file`, or else TOCSIN_CONFIG, or else ./tocsin.toml if it exists. Raises `UsageError` for a setting in
     the file that Tocsin doesn't know.
     """
+    return _load(file, flags, needs_secrets=True)
+
+
+def load_without_secrets(file: Path | None, **flags: str | None) -> Settings:
+    """Does the same as `load_settings`, and takes a secret that can't be read as empty."""
+    return _load(file, flags, needs_secrets=False)
+
+
+def _load(file: Path | None, flags: Mapping[str, str | None], needs_secrets: bool) -> Settings:
     named = file or os.environ.get(f"{_PREFIX}CONFIG")
     path = Path(named or DEFAULT_FILE)
     values = _read(path) if named or path.exists() else {}
@@ -169,7 +186,7 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
     _apply_variables(values)
     values |= {name: value for name, value in flags.items() if value is not None}
     secrets: set[str] = set()
-    values = {name: _read_secrets(value, name, secrets) for name, value in values.items()}
+    values = {name: _read_secrets(value, name, secrets, needs_secrets) for name, value in values.items()}
     values |= {name: str(values[name]) for name in ("workers", "listen", "warm_up") if type(values.get(name)) is int}
     for name in (*TEXTS, *_APP_TEXTS):
         if not isinstance(values.get(name, ""), str):
@@ -232,22 +249,24 @@ def _apply_variables(values: dict[str, Any]) -> None:
                 settings[setting] = value
 
 
-def _read_secrets(value: Any, where: str, secrets: set[str]) -> Any:
+def _read_secrets(value: Any, where: str, secrets: set[str], required: bool) -> Any:
     """Replaces { env = "NAME" } and { file = "PATH" } by what they name, and adds each NAME to `secrets`."""
     match value:
         case {"env": str(variable), **rest} if not rest:
             secrets.add(variable)
-            if variable not in os.environ:
+            if required and variable not in os.environ:
                 raise UsageError(f"the setting {where} names the variable {variable}, which is not set")
-            return os.environ[variable]
+            return os.environ.get(variable, "")
         case {"file": str(path), **rest} if not rest:
             try:
                 return Path(path).read_text().rstrip("\r\n")
             except (OSError, UnicodeError) as error:
+                if not required:
+                    return ""
                 reason = type(error).__name__
                 raise UsageError(f"the setting {where} names the file {path}, which can't be read: {reason}") from None
         case dict():
-            return {name: _read_secrets(item, f"{where}.{name}", secrets) for name, item in value.items()}
+            return {name: _read_secrets(item, f"{where}.{name}", secrets, required) for name, item in value.items()}
     return value
 
 

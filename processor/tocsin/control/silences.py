@@ -9,6 +9,7 @@ from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
 from tocsin.control.rules import NOTE_LENGTH, RuleCommands, as_note
 from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.logs.schedules import Schedule
 from tocsin.kafka.logs.silences import Silence, SilenceLog
 from tocsin.kafka.logs.tail import await_readers
 from tocsin.kafka.records.troubles import SEVERITIES
@@ -45,18 +46,30 @@ class SilenceCommands:
         length: int | None = None,
         until: int | None = None,
         starts: int | None = None,
+        every: str | None = None,
+        zone: str | None = None,
     ) -> Silence:
-        """Mutes the firings of the rule, or of any rule, for which the condition holds."""
+        """Mutes the firings of the rule, or of any rule, for which the condition holds.
+
+        With `every`, it does so in that schedule's windows, by the clocks of `zone` or else UTC, and needs no end.
+        """
         if not reason.strip() or len(reason) > NOTE_LENGTH:
             raise UsageError(f"a silence needs a reason, of at most {NOTE_LENGTH:,} characters")
         self.covered(rule, where)
         now = wall()
         starts = starts if starts and starts > now else None
-        until = _end(starts or now, length, until)
+        every, zone = _schedule(every, zone)
+        if every is None or (length, until) != (None, None):
+            until = _end(starts or now, length, until)
+        elif starts and starts > now + LONGEST:
+            raise UsageError(f"a silence must start within {LONGEST // DAY} days")
+        id, noted = uuid.uuid4().hex[:12], (as_note(reason), as_note(actor))
+        silence = Silence(id, rule, where, now, starts, until, *noted, every=every, zone=zone)
+        if every and silence.window(now) is None:
+            raise UsageError(f"the silence would be over before its first window: {quote(every)} needs no other end")
         if len(self.current()) >= MOST_AT_ONCE:
             raise RunError(f"an app has at most {MOST_AT_ONCE:,} silences at once: end some, or join their conditions")
-        id = uuid.uuid4().hex[:12]
-        return self._store(Silence(id, rule, where, now, starts, until, as_note(reason), as_note(actor)))
+        return self._store(silence)
 
     def end(self, id: str, actor: str) -> Silence:
         """Ends a silence now. One that is over already stays as it is."""
@@ -102,6 +115,19 @@ class SilenceCommands:
         self._cluster.append(self._names.silences, silence.encode())
         await_readers()
         return with_retries(self._log.catch_up).silences[silence.id]
+
+
+def _schedule(every: str | None, zone: str | None) -> tuple[str | None, str | None]:
+    """Returns the schedule and its zone as they are stored."""
+    if every is None:
+        if zone is not None:
+            raise UsageError("a zone is for a recurring silence: give a schedule too, or put an offset in the times")
+        return None, None
+    try:
+        Schedule(every, zone or "UTC")
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return " ".join(every.split()), zone or "UTC"
 
 
 def _end(starts: int, length: int | None, until: int | None) -> int:

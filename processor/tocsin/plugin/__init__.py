@@ -43,6 +43,7 @@ from tocsin.plugin._json_text import exact_number, parse_json
 from tocsin.plugin._modes import Backlog, Mode, Update
 from tocsin.plugin._numpy import without_numpy
 from tocsin.plugin._paths import Having, Path, Step, first_members, walk
+from tocsin.plugin._routes import Route
 from tocsin.plugin._text import did_you_mean, path_name, show
 from tocsin.plugin._time import (
     DAY,
@@ -128,6 +129,7 @@ __all__ = [
     "RateLimit",
     "Reject",
     "Retry",
+    "Route",
     "Services",
     "Sink",
     "SinkType",

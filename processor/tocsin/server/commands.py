@@ -127,10 +127,12 @@ class Commands:
         duration: str | None,
         until: str | None,
         starts: str | None,
+        every: str | None,
+        zone: str | None,
     ) -> Json:
-        times = parse_silence(duration, until, starts, ("duration", "until", "starts"))
+        times = parse_silence(duration, until, starts, ("duration", "until", "starts"), every is not None)
         with self._locked():
-            return self._silences().add(rule, where, reason, actor, **times).to_json(wall())
+            return self._silences().add(rule, where, reason, actor, every=every, zone=zone, **times).to_json(wall())
 
     def end_silence(self, id: str, actor: str) -> Json:
         with self._locked():

@@ -118,12 +118,16 @@ def _add_changes(server: MCPServer, commands: Commands, actor: str) -> None:
         duration: str | None = None,
         until: str | None = None,
         starts: str | None = None,
+        every: str | None = None,
+        zone: str | None = None,
     ) -> Json:
         """Hold back the alerts of a rule, or those that match a condition such as device = 'pump-7', or both.
 
         Give a duration such as 2h, or an RFC 3339 time until. Alerts that are still open at its end are sent then.
+        A recurring silence needs no end. It has a schedule such as 'Sun 02:00-06:00' or 'Mon-Fri 22:00-06:00' in every,
+        and a zone such as Europe/Berlin, which is UTC unless given.
         """
-        return commands.add_silence(reason, actor, rule, where, duration, until, starts)
+        return commands.add_silence(reason, actor, rule, where, duration, until, starts, every, zone)
 
     @changes
     def end_silence(id: str) -> Json:

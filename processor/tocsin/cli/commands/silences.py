@@ -31,17 +31,25 @@ def add(
     length: Annotated[str | None, Option("--for", metavar="DURATION", help="Such as 30m or 2h.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="In place of --for.")] = None,
     starts: Annotated[str | None, Option("--from", metavar="TIME", help="When to start, if not now.")] = None,
+    every: Annotated[
+        str | None, Option(metavar="SCHEDULE", help="Mute only at these times, such as 'Sun 02:00-06:00'.")
+    ] = None,
+    zone: Annotated[str | None, Option(metavar="NAME", help="The time zone of --every, if not UTC.")] = None,
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
     """Mute a rule, or the keys that match a condition. Alerts that are still open at its end are sent then."""
     from tocsin.backtest.times import parse_silence
 
-    times, silences = parse_silence(length, until, starts, ("--for", "--until", "--from")), _open(settings)
-    silence = silences.add(rule, where, reason, actor or login(), **times)
+    times = parse_silence(length, until, starts, ("--for", "--until", "--from"), every is not None)
+    silences = _open(settings)
+    silence = silences.add(rule, where, reason, actor or login(), every=every, zone=zone, **times)
     covered = ", ".join(silences.covered(rule, where)) or "no rule yet"
-    period = f"from {to_the_second(silence.starts or silence.time)} to {to_the_second(silence.until)}"
-    _report(silence, f"lasts {period}, for {covered}", as_json)
+    last = f"to {to_the_second(silence.until)}" if silence.until else "until it is ended"
+    words = f"lasts from {to_the_second(silence.starts or silence.time)} {last}, for {covered}"
+    if window := silence.window(silence.time):
+        words += f". It mutes every {_schedule(silence)}, first from {' to '.join(map(to_the_second, window))}"
+    _report(silence, words, as_json)
 
 
 @commands.command()
@@ -54,7 +62,7 @@ def end(
 ) -> None:
     """End a silence early."""
     silence = _open(settings).end(id, actor or login())
-    _report(silence, f"ended at {to_the_second(silence.ended or silence.until)}", as_json)
+    _report(silence, f"ended at {to_the_second(silence.ended or silence.until or wall())}", as_json)
 
 
 @commands.command("list")
@@ -72,14 +80,19 @@ def list_silences(
         return
     rows = []
     for each in stored.current(over_too):
-        times = to_the_second(each.starts or each.time), to_the_second(each.ended or each.until)
+        last = each.ended or each.until
+        times = to_the_second(each.starts or each.time), to_the_second(last) if last else "", _schedule(each)
         condition = " ".join((each.where or "").split())
         rows.append([each.id, each.state(now), *times, each.rule or "(any)", condition, each.actor, each.reason])
-    header = ["id", "state", "from", "until", "rule", "where", "actor", "reason"]
+    header = ["id", "state", "from", "until", "every", "rule", "where", "actor", "reason"]
     printing.print_list(header, rows, "there are no silences")
     for silence in listed:
         if "fault" in silence:
             printing.print_note(f"the silence {silence['id']} mutes nothing: {silence['fault']}")
+
+
+def _schedule(silence: "Silence") -> str:
+    return f"{silence.every} ({silence.zone})" if silence.every else ""
 
 
 def _open(settings: Settings) -> "SilenceCommands":

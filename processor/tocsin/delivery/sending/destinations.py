@@ -8,6 +8,7 @@ from typing import Any
 from tocsin.common.errors import UsageError
 from tocsin.delivery.outbox.cursor import PRIORITIES
 from tocsin.delivery.policy.policy import DeliveryPolicy
+from tocsin.delivery.policy.routes import Routes
 from tocsin.delivery.sending.links import Links
 from tocsin.delivery.sending.threads import Submit, Threads
 from tocsin.engine.outputs import Address
@@ -36,6 +37,7 @@ class Destinations:
     """This maps a sink's earlier names to its present one. What is addressed to either goes to that sink."""
     concurrencies: Mapping[str, int] = field(default_factory=dict)
     policy: DeliveryPolicy = field(default_factory=DeliveryPolicy)
+    routes: Routes = field(default_factory=lambda: Routes({}, (), {}))
 
     def __post_init__(self) -> None:
         self._connected: dict[Address, Destination] = {}

@@ -74,6 +74,8 @@ class AddSilence(Body):
     duration: str | None = Field(None, description="Such as `30m` or `2h`.")
     until: str | None = Field(None, description="A time, in place of `duration`.")
     starts: str | None = Field(None, description="A time, if not now.")
+    every: str | None = Field(None, description="Mute only at these times, such as `Sun 02:00-06:00`. It needs no end.")
+    zone: str | None = Field(None, description="The time zone of `every`, such as `Europe/Berlin`, if not UTC.")
     actor: Actor = "HTTP"
 
 

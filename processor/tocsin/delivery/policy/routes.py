@@ -1,0 +1,56 @@
+"""Works out which sinks an alert ends up at. It is pure, so that a backtest gets the same answers as a worker."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from tocsin.common.errors import UsageError
+from tocsin.plugin import Firing, Route, did_you_mean
+
+
+class Routes:
+    """This holds those of an app's sinks that are routes. Any thread may ask it."""
+
+    def __init__(self, routes: Mapping[str, Route], names: Collection[str], renamed: Mapping[str, str]) -> None:
+        """`names` are those of all sinks, and `renamed` has their present names by their earlier ones.
+
+        Raises UsageError if a route names an unknown sink, or can lead back to itself.
+        """
+        self._routes, self._renamed = routes, renamed
+        leads_to = {name: list(map(self.present_name, route.sinks)) for name, route in routes.items()}
+        for name, sinks in leads_to.items():
+            for sink in (sink for sink in sinks if sink not in names):
+                hint = did_you_mean(sink, names) or f"define [sinks.{sink}] in the settings file"
+                raise UsageError(f"[sinks.{name}]: there is no sink {sink!r}: {hint}")
+        try:
+            TopologicalSorter(leads_to).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            raise UsageError(f"[sinks.{cycle[0]}] leads back to itself: {' -> '.join(cycle)}") from None
+
+    def __contains__(self, sink: str) -> bool:
+        return self.present_name(sink) in self._routes
+
+    def present_name(self, sink: str) -> str:
+        return self._renamed.get(sink, sink)
+
+    def choose(self, sink: str, labels: Mapping[str, str]) -> tuple[str, ...]:
+        """Returns the sinks that get a notice with these labels, each once. None of them is a route."""
+        return tuple(name for name in self._walk([sink], lambda route: route.choose(labels)) if name not in self)
+
+    def of_effect(self, app: str, sink: str, firing: Firing, payload: Any) -> tuple[str, ...]:
+        """Returns the sinks that get an effect of ALERT."""
+        return self.choose(sink, {"app": app, "rule": firing.rule, "severity": payload["severity"]} | payload["labels"])
+
+    def reachable(self, sinks: Iterable[str]) -> set[str]:
+        """Returns these sinks and all that they can lead to, by their present names."""
+        return set(self._walk(sinks, lambda route: route.sinks))
+
+    def _walk(self, sinks: Iterable[str], follow: Callable[[Route], Iterable[str]]) -> Iterable[str]:
+        seen: dict[str, None] = {}
+        waiting = [*sinks][::-1]
+        while waiting:
+            if (name := self.present_name(waiting.pop())) not in seen:
+                seen[name] = None
+                waiting += [*follow(self._routes[name])][::-1] if name in self._routes else []
+        return seen
