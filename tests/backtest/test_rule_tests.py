@@ -99,3 +99,25 @@ def test_a_test_that_makes_no_sense_is_refused(run, given, rest, message):
 
 def test_the_examples_pass_their_tests(run):
     assert "ok  " in run("test", ROOT / "examples")
+
+
+def test_a_rise_in_severity_is_a_firing_of_one_episode(run, tmp_path):
+    plan = """DECLARE device STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC 'sensors' TIME ts
+    RULE hot ON s WHEN v > 80 DO ALERT 'pager' SEVERITY CASE WHEN v > 95 THEN 'critical' ELSE 'warning' END"""
+    rows = "".join(f"a,2024-01-01 00:0{n},{v}\n" for n, v in enumerate([90, 100, 90, 10]))
+    write(tmp_path, plan_rql=plan, s_csv=f"device,ts,v\n{rows}")
+    (tmp_path / "plan.test.toml").write_text("""plan = "plan.rql"
+    [[test]]
+    name = "rise"
+    input.s.file = "s.csv"
+    expect = [
+        { rule = "hot", status = "firing", severity = "warning" },
+        { rule = "hot", status = "updated", severity = "critical", time = 2024-01-01T00:01:00Z },
+        { rule = "hot", status = "resolved", severity = "critical" },
+    ]""")
+    assert run("test", ".") == "ok    plan.test.toml: rise\n"
+    asked = "explain", "plan.rql", "--input", "s=s.csv", "--rule", "hot", "--key", "a", "--at"
+    assert "Updated: the severity rose, in an episode that has been open since 2024-01-01T00:00:00Z" in run(
+        *asked, "2024-01-01T00:01:00Z"
+    )
+    assert "Still firing: its episode has been open since 2024-01-01T00:00:00Z" in run(*asked, "2024-01-01T00:02:00Z")

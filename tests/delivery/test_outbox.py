@@ -33,7 +33,7 @@ class Outbox(Sink):
     """One partition with its worker, its consumer and its sink. A try ends when the test says so."""
 
     def __init__(self, address=PAGER, folder=Path()):
-        self.log, self.sent, self.fetched = [], [], 0
+        self.log, self.sent, self.notices, self.fetched = [], [], [], 0
         self._address, self._folder, self._cursors, self._records = address, folder, [], {}
         self.restart()
 
@@ -49,9 +49,9 @@ class Outbox(Sink):
         self.ownership = Ownership({0: self.outbox}, until=float("inf"))
         self._reader = OutboxReader(self._address, self.ownership, destinations, None)
 
-    def fire(self, key, severity, status="fired", episode=None):
+    def fire(self, key, severity, status="fired", episode=None, update=0, rule=None):
         id = str(len(self.log) + len(self._entered))
-        firing = Firing(id, episode or id, severity, "s", {"k": key}, 0, 0, status, {})
+        firing = Firing(id, episode or id, rule or severity, "s", {"k": key}, 0, 0, status, {}, update=update)
         payload = {"message": "", "severity": severity, "labels": {}}
         self._entered.append(self.outbox.enter(Fired(firing, [(PAGER, payload)])))
         return id
@@ -84,6 +84,7 @@ class Outbox(Sink):
 
     def send(self, notice):
         self.sent.append(notice.firing)
+        self.notices.append(notice)
 
     # As the consumer:
 
@@ -165,6 +166,59 @@ def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_c
     outbox.drain()
     firsts = [((firing.key["k"], firing.rule), firing.id) for firing in {f.id: f for f in outbox.sent}.values()]
     assert sorted(firsts, key=lambda item: item[0]) == sorted(fired, key=lambda item: item[0])
+
+
+def test_a_rise_to_critical_passes_the_storm_that_its_start_is_in_and_its_end_holds_up_no_critical_alert():
+    outbox = Outbox()
+    for n in range(1500):
+        outbox.fire(n, "warning")
+    episode = outbox.fire("a", "warning", "firing", rule="r")
+    outbox.fire("a", "critical", "updated", episode, 1, "r")
+    outbox.fire("a", "critical", "resolved", episode, 1, "r")
+    other = outbox.fire("b", "critical")
+    outbox.commit()
+    for _ in range(6):
+        outbox.step()
+    assert {episode, other} <= {firing.episode for firing in outbox.sent}
+    outbox.drain()
+    told = [(n.firing.status, n.severity) for n in outbox.notices if n.firing.episode == episode]
+    assert told == [("firing", "critical"), ("resolved", "critical")]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_episodes_notices_never_fall_back_and_its_end_is_the_last(seed, monkeypatch):
+    for module in ("cursor", "queues", "reader"):
+        monkeypatch.setattr(f"tocsin.delivery.outbox.{module}.FAR", 5)
+    monkeypatch.setattr("tocsin.delivery.outbox.queues.MOST_EFFECTS", 4)
+    levels, chance, outbox = ["info", "warning", "error", "critical"], random.Random(seed), Outbox()
+    running, highest = {}, {}
+    for _ in range(30):
+        for key in chance.choices(range(10), k=chance.choice([2, 20])):
+            level = chance.randrange(4)
+            episode, updates = running.pop(key, (None, 0))
+            if episode is None:
+                running[key] = (episode := outbox.fire(key, levels[level], "firing", rule="r")), 0
+            elif level > highest[episode]:
+                outbox.fire(key, levels[level], "updated", episode, updates + 1, "r")
+                running[key] = episode, updates + 1
+            else:
+                outbox.fire(key, levels[highest[episode]], "resolved", episode, updates, "r")
+            highest[episode] = max(level, highest.get(episode, 0))
+        outbox.commit()
+        for _ in range(chance.randrange(4)):
+            outbox.step(chance.randrange(5))
+        if chance.random() < 0.2:
+            outbox.step(ending=0)
+            outbox.commit()
+            outbox.restart()
+    outbox.drain()
+    still_open = {episode for episode, _ in running.values()}
+    for episode, level in highest.items():
+        own = [notice for notice in outbox.notices if notice.firing.episode == episode]
+        told = [(notice.firing.status == "resolved", levels.index(notice.severity)) for notice in own]
+        assert told == sorted(told)
+        assert (told[0][0], told[-1]) == (False, (episode not in still_open, level))
+    assert {name[0] for name in outbox.outbox.states[PAGER].by_phase["sent"]} == still_open
 
 
 def test_an_end_waits_for_a_start_that_version_1_left_in_its_only_band():

@@ -38,6 +38,7 @@ class Expected(msgspec.Struct, forbid_unknown_fields=True):
     null: list[str] = []
     """These fields must be NULL, which TOML can't write."""
     message: str | None = None
+    severity: str | None = None
 
 
 _InputAt = Callable[[Sequence[str]], FileSet]
@@ -183,7 +184,10 @@ def _wanted(expected: Expected, plan: Plan) -> Fields:
     _require_known(record, names, f"the stream of {expected.rule} has no field")
     time = None if expected.time is None else format_time(_time(expected.time))
     own = {"rule": expected.rule, "status": expected.status, "time": time, "index": expected.index}
-    given = {name: value for name, value in (own | {"message": expected.message}).items() if value is not None}
+    if expected.severity and not any(s.level for rule in plan.rules if rule.name == expected.rule for s in rule.steps):
+        raise UsageError(f"the SEVERITY of {expected.rule} is no expression, so its firings record none")
+    own |= {"message": expected.message, "severity": expected.severity}
+    given = {name: value for name, value in own.items() if value is not None}
     masked_keys = {name for stream in streams for name in stream.masked_keys}
     masked_names = {name for stream in streams for name in stream.masked_names}
     hide = plan.masker.pseudonym
@@ -203,7 +207,8 @@ def _undotted(record: Mapping[str, Any], names: set[str]) -> Fields:
 
 def _fields(firing: Firing) -> Fields:
     own = {"rule": firing.rule, "status": firing.status, "time": format_time(firing.time), "index": firing.index}
-    return own | {"message": firing.annotations.get("message")} | _prefixed(firing.key, firing.record)
+    notes = {name: firing.annotations.get(name) for name in ("message", "severity")}
+    return own | notes | _prefixed(firing.key, firing.record)
 
 
 def _prefixed(key: Mapping[str, Any], record: Mapping[str, Any]) -> Fields:

@@ -116,7 +116,8 @@ def print_firings(firings: Sequence[Firing], as_json: bool) -> None:
     for firing in firings:
         values = " ".join(f"{name}={show(value)}" for name, value in (firing.key | firing.record).items())
         reason = f" ({firing.reason})" if firing.reason else ""
-        print(escape(f"{format_time(firing.time)}  {firing.status:<8}  {firing.rule}  {values}{reason}"))
+        rule = firing.rule + (f" [{severity}]" if (severity := firing.annotations.get("severity")) else "")
+        print(escape(f"{format_time(firing.time)}  {firing.status:<8}  {rule}  {values}{reason}"))
     sys.stdout.flush()
 
 
