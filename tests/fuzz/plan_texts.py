@@ -154,6 +154,7 @@ _STATEMENTS = [
     *("SELECT $e AS $N STREAM $N FROM $s", "SELECT $e, $e STREAM $N FROM $r $k", "SELECT * STREAM $N FROM $r $k"),
     *("SELECT $g($e) AS $N STREAM $N FROM $s GROUP BY $f EVERY $d", "INDEX $N ON $s", "INDEX $N ON $s BY $f TTL $w"),
     *("RULE $N ON $s WHEN $e DO ALERT 'log' $k", "RULE $N ON $s WHEN TRUE DO DUMP -$w TO $w FORMAT RAW"),
+    *("RULE $N ON $s WHEN $e DO ALERT 'log' SEVERITY $e", "RULE $N ON $s WHEN $e DO ALERT 'log' LABEL $N = $e $k"),
     *("RULE $N ON $s WHEN TRUE DO SET $v = $e", "RULE $N ON $s WHEN TRUE DO DUMP -$w TO $w OF $s, ALERT 'log'"),
     *("SEQUENCE $N ON $s BY $f WITHIN $d STEP $N WHEN $e STEP NOT $N WHEN $e", "LET $N = ($l, $l)"),
     *("SELECT $f, $e STREAM $N FROM $s JOIN $s ON $f = $f WITHIN $d", "INDEX $N ON $s BY $f TTL $d EXPECT $s"),
