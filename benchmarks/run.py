@@ -27,6 +27,7 @@ from benchmarks.workloads import (
     expiry,
     fleet,
     flows,
+    grouped,
     hot_key,
     idle,
     join,
@@ -70,6 +71,7 @@ WORKLOADS = {
     "expiry": expiry.entries,
     "listeners": listeners.entries,
     "storm": storm.entries,
+    "grouped": grouped.entries,
 }
 
 

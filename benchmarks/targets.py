@@ -11,6 +11,7 @@ from benchmarks.workloads import (
     evidence,
     examples,
     expiry,
+    grouped,
     idle,
     keys,
     latency,
@@ -127,6 +128,7 @@ TARGETS = [
     _against("listeners", listeners.WATCHED, tocsin.NAME, 0.9),
     _capped("storm", "time for all alerts", storm.STORM, 120, " s"),
     _capped("storm", "wait of a critical alert", storm.CRITICAL, 2, " s"),
+    _capped("grouped", "wait of the first page, past WAIT", grouped.FIRST_PAGE, 5, " s"),
 ]
 
 

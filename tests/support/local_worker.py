@@ -5,6 +5,7 @@ import math
 
 from tests.support.driver import built_in
 from tests.support.memory_kafka import ManualClock, MemoryKafka
+from tocsin.delivery.policy.policy import DeliveryPolicy
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Held
@@ -23,6 +24,7 @@ class Pages:
     """Stands in for the dispatcher. Whenever a commit lets it deliver, it takes the new records of the outbox."""
 
     lease_left = math.inf
+    policy = DeliveryPolicy()
 
     def __init__(self, kafka):
         self._kafka, self._taken = kafka, {}
@@ -53,8 +55,9 @@ class LocalWorker:
         self._plan = check(text, built_in())
         self.restart()
 
-    def restart(self):
-        """Sets up a new worker. The old one gets no last commit, as if it had been killed."""
+    def restart(self, text=None):
+        """Sets up a new worker, perhaps of another plan. The old one gets no last commit, as if it had been killed."""
+        self._plan = check(text, built_in()) if text else self._plan
         plan, cluster, self.vitals = self._plan, Cluster(self.kafka), Vitals(Summary())
         codecs, destinations = Codecs(plan, {}, self.vitals.summary), Destinations(plan.catalog, "app", None, {})
         options = Options("start", False, None, {}, [], Waits(), None)

@@ -49,6 +49,8 @@ class MemoryKafka(Clients):
         self.group_offsets = {}
         self.commits = []
         """The time of each transaction that has passed, with the group's offsets after it."""
+        self.open_transactions = set()
+        """Readers get nothing from these topic partitions."""
         self.next_commit = "passes"
         """Or "aborts", or "passes unanswered", which the worker can't tell from an abort."""
 
@@ -213,7 +215,8 @@ class _Reader(_Client):
     def _take(self, most):
         runs = []
         for tp, position in self._positions.items():
-            if tp not in self._paused and (run := self.kafka.logs[tp][position : position + most]):
+            is_readable = tp not in self._paused and tp not in self.kafka.open_transactions
+            if is_readable and (run := self.kafka.logs[tp][position : position + most]):
                 runs.append(run)
                 self._positions[tp] += len(run)
                 most -= len(run)

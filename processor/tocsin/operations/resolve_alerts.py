@@ -12,6 +12,7 @@ from typing import Any
 
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
+from tocsin.delivery.outbox.cursor import UNQUEUED
 from tocsin.delivery.outbox.saved_alerts import ALERT, saved_alerts
 from tocsin.delivery.scheduling.state import Name
 from tocsin.delivery.sending.destinations import Destinations
@@ -93,9 +94,10 @@ def _unended(cluster: Cluster, names: Names, tps: list[PartitionId]) -> Notices:
             ended.add(firing.episode)
         elif firing.is_open:
             alerts = [effect for effect in effects if effect.address.action == ALERT]
-            for n, (address, _, payload) in enumerate(alerts):
+            for n, (address, sequence, payload) in enumerate(alerts):
                 place = sum(earlier.address == address for earlier in alerts[:n])
-                begun[address.target, (firing.episode, place)] = firing, payload
+                if sequence != UNQUEUED:  # Partition 0 has what the correlator sent for such an alert.
+                    begun[address.target, (firing.episode, place)] = firing, payload
     return {key: notice for key, notice in begun.items() if notice[0].episode not in ended}
 
 

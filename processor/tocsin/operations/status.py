@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tocsin.common.errors import RunError
 from tocsin.kafka.changelog.position import AppPosition
-from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.client.group_members import Member
 from tocsin.kafka.logs.rules import whole_rule_log
 from tocsin.kafka.topics.app_topics import Names
@@ -40,6 +40,8 @@ def status_of(cluster: Cluster, names: Names) -> Status:
     members = with_retries(lambda: cluster.members(names.app))
     owners = {number: member for member in members for number in member.partitions}
     partitions = [_partition(position, number, owners.get(number)) for number in range(position.state.partitions)]
+    for (topic, number), lag in with_retries(lambda: _lag_of_correlator(cluster, names, position)).items():
+        partitions[number].lag[topic] = lag
     cold = [partition.warming for partition in partitions if partition.warming is not None]
     warming = sorted(set[str]().union(*cold)) if cold else None
     troubles = [*position.troubles, *position.rescaling]
@@ -58,6 +60,13 @@ def _partition(position: AppPosition, number: int, owner: Member | None) -> Part
         return PartitionStatus(number, name, host, None, lag, {}, None)
     warming = _waiting_for_warming(saved.checkpoint["warming"])
     return PartitionStatus(number, name, host, saved.checkpoint["plan"], lag, saved.waiting, warming)
+
+
+def _lag_of_correlator(cluster: Cluster, names: Names, position: AppPosition) -> dict[PartitionId, int]:
+    first = position.saved.get(0)
+    firings = first and first.checkpoint["correlator"] and cluster.topics([names.firings]).get(names.firings)
+    offsets = first.correlated(firings) if first and firings else {}
+    return {tp: max(0, end - offsets[tp]) for tp, end in cluster.ends(offsets).items()}
 
 
 def _waiting_for_warming(standing: bytes | None) -> list[str] | None:

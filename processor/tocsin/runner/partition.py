@@ -24,6 +24,8 @@ from tocsin.runner.commit.dump_weight import DumpWeight
 from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT
 from tocsin.runner.commit.journal import Journal
 from tocsin.runner.commit.outgoing import Outgoing
+from tocsin.runner.correlation.contribution import Contribution
+from tocsin.runner.correlation.state import CorrelatorState
 from tocsin.runner.reading.idleness import Idleness
 from tocsin.runner.shuffle_link import ShuffleLink
 from tocsin.runner.watchdog.episodes import Episodes
@@ -58,6 +60,8 @@ class Partition:
         self.idleness = Idleness(self.engine, self.journal.decide, saved["reads"], app.options.waits)
         self.shuffle = ShuffleLink(app, self.engine, self.journal, self.outgoing, self.cold)
         self.delivery = DeliveryProgress()
+        self.contribution = Contribution(app, self.engine, self.outbox, saved)
+        self.correlation = CorrelatorState(app, saved["correlator"])
         self.tallies, self.troubles = Tallies(saved["tallies"]), Episodes(saved["troubles"])
         self.retried: int = saved["retried"]
         """The offset in this partition of the dead letters up to which they have been retried."""
@@ -78,6 +82,7 @@ class Partition:
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
         """Loads the restored state records, and empties the dict. It yields often, so that the loop can poll."""
         self.outbox.load(records)
+        self.correlation.correlator.load(records)
         # Records that are sent again to a re-created topic see the rows of their own time.
         if not self._has_recreated_input:
             for origin, arrival in self.saved["table_arrivals"].items():
@@ -210,6 +215,8 @@ class Partition:
             or self.shuffle.has_changes
             or self.outbox.changed
             or self.tallies.changed
+            or self.contribution.changed
+            or self.correlation.changed
             or (shuffle.buffers and (shuffle.waiting or (self.idleness.news and self.shuffle.pace.is_due)))
         )
 

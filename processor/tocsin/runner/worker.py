@@ -20,6 +20,7 @@ from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.client.transactions import Aborted, Transactions
 from tocsin.runner.backfill.thread import BackfillThread
 from tocsin.runner.commit.commits import Commits
+from tocsin.runner.correlation.host import CorrelatorHost
 from tocsin.runner.memory import Memory, trim_heap
 from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.runner.partition import Partition
@@ -85,6 +86,7 @@ class Worker:
         self._retries = Retries(app)
         self._resolutions = Resolutions(app)
         self._watchdog = Watchdog(app, heartbeat, self._dispatcher, self._tables)
+        self._correlation = CorrelatorHost(app, dispatcher.policy)
         self._surveys, self._looks = Every(0.5, clock), Every(1, clock)
 
     def run(self, stop: Event) -> None:
@@ -96,7 +98,7 @@ class Worker:
         with ExitStack() as closing:
             closing.callback(self._membership.close)
             closing.callback(self._close_readers)
-            for part in (self._tables.reader, self._backfills, self._retries, self._watchdog):
+            for part in (self._tables.reader, self._backfills, self._retries, self._watchdog, self._correlation):
                 closing.callback(part.close)
             closing.callback(self._dispatcher.close, 1.0)
             closing.push(self._save_deliveries)
@@ -173,6 +175,7 @@ class Worker:
         is_retrying = not self._rescaling and self._retries.poll(self._partitions.values())
         if not (is_retrying and self._finish_line):  # Reading would tell the shuffle that nothing is to come.
             self._read()
+        self._correlation.poll(self._partitions)
         self._commits.keep_pace(self._inputs, self._finish_line)
         is_idle = not self._inputs.busy and self._commits.is_up_to_date
         self._memory.poll(self._partitions.values(), self._app.summary.records, is_idle)
@@ -181,6 +184,7 @@ class Worker:
         if not self._finish_line or self._phase not in (Phase.RUNNING, Phase.SPARE) or self._commits.under_way:
             return False
         crossed = self._finish_line.crossed(self._partitions) and not self._retries.are_due(self._partitions.values())
+        crossed = crossed and self._correlation.has_finished(self._partitions, self._commits.flush)
         return crossed and self._watchdog.has_told_all(self._partitions, self._commits.flush)
 
     def _rescale(self, rescaling: Rescaling) -> bool:
@@ -190,7 +194,7 @@ class Worker:
             if rescaling.decision:
                 self._drop_partitions()
                 self._restoring = rescaling.move(self._restorer, self._transactions, self._membership)
-        return rescaling.is_drained
+        return rescaling.is_drained and self._correlation.has_finished(self._partitions, self._commits.flush)
 
     def _leave_it_to_the_leader(self, stop: Event) -> None:
         """Stays out of the group until the state has moved, or until no other worker is in it."""
@@ -242,7 +246,7 @@ class Worker:
 
     def _read(self) -> None:
         summary, began = self._app.summary, self._clock.monotonic()
-        wait = self._seconds_to_wait()
+        wait = min(self._seconds_to_wait(), self._correlation.seconds_to_wait)
         if not self._finish_line:
             for partition in self._partitions.values():
                 partition.idleness.note_outage(self._cluster.outages.seen_at)
@@ -353,6 +357,7 @@ class Worker:
         self._dispatcher.withdraw()
         self._commits.await_transaction()  # The restore will show how it ended.
         self._inputs.stop()
+        self._correlation.drop()
         self._partitions.clear()
         self._restoring = None
 

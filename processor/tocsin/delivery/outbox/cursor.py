@@ -8,6 +8,8 @@ from typing import Any
 PRIORITIES = 8
 BAND_SIZE = 2**48
 """An effect's sequence is its band's priority times this, plus its number in that band."""
+UNQUEUED = -1
+"""This is the sequence of an effect that is for the correlator. It is in no band, so its destination passes over it."""
 FAR = 1000
 """A reader would rather jump over this many messages than read through them."""
 

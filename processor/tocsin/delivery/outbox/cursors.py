@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from tocsin.delivery.outbox.cursor import BAND_SIZE, Cursor, Saved
+from tocsin.delivery.correlation.effects import is_correlated
+from tocsin.delivery.outbox.cursor import BAND_SIZE, UNQUEUED, Cursor, Saved
 from tocsin.delivery.scheduling.state import KEY_PREFIX, DestinationState
 from tocsin.delivery.sending.destinations import STORE
 from tocsin.engine.outputs import Address, Fired
@@ -44,6 +45,8 @@ class OutboxCursors:
         self.partitions = topics.partitions
         self.urgent = False
         """A destination is waiting for the next commit."""
+        self.has_correlated = False
+        """The next commit has an effect for the correlator."""
         self.checkpoints = self.confirmed = 0
         self.lock = RLock()
         self.cursors: dict[Address, dict[int, Cursor]] = {}
@@ -90,6 +93,11 @@ class OutboxCursors:
         """Returns the destinations that have something to send now."""
         return [a for a, count in self.backlog.items() if count or self.states[a].busy or self.states[a].forwards]
 
+    @property
+    def firings_end(self) -> int:
+        """Returns an offset after all the firings of the commits that have passed."""
+        return self._ends[self._topics.names.firings]
+
     def milestone(self) -> Milestone:
         """Returns a milestone that covers all effects so far, for `has_reached`."""
         return {band: cursor.emitted for band, cursor in self._bands()}
@@ -127,7 +135,12 @@ class OutboxCursors:
         """Numbers a firing's effects and returns its message, which must be the next one in the outbox."""
         # The end of an updated alert waits for all other bands, so it goes where that holds up the least.
         priority = _lowest if fired.firing.update and fired.firing.status == "resolved" else self._priority
-        effects = [Effect(a, self.emit(a, priority(a, payload)), payload) for a, payload in fired.effects]
+        effects = []
+        for address, payload in fired.effects:
+            is_queued = not is_correlated(address, payload)
+            sequence = self.emit(address, priority(address, payload)) if is_queued else UNQUEUED
+            effects.append(Effect(address, sequence, payload))
+            self.has_correlated |= not is_queued
         self._entered += 1
         return encode_firing(fired, effects, self._topics.room[self._topics.names.firings])
 
@@ -163,7 +176,7 @@ class OutboxCursors:
     def confirm(self, ends: Mapping[tuple[str, int], int]) -> None:
         """Notes that the last checkpoint is committed, which lets the readers go on to its effects."""
         with self.lock:
-            self.confirmed, self._entered = self.checkpoints, 0
+            self.confirmed, self._entered, self.has_correlated = self.checkpoints, 0, False
             self._records, self._failures, self._forwards, self._forwarded = {}, [], [], []
             self._ends = {topic: ends.get((topic, self.partition), end) for topic, end in self._ends.items()}
             for (address, _), cursor in self._bands():

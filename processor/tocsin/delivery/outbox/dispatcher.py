@@ -26,7 +26,7 @@ class Dispatcher:
 
     def __init__(self, destinations: Destinations, cluster: Cluster, plan: Plan, allowed: Collection[str]) -> None:
         """Sets up the delivery policy, which blocks on Kafka. `allowed` are the actions that stored rules may use."""
-        destinations.policy = KafkaPolicy(cluster, Names(destinations.app), plan, allowed)
+        self.policy = destinations.policy = KafkaPolicy(cluster, Names(destinations.app), plan, allowed)
         self._destinations = destinations
         self._cluster = cluster
         self._ownership = Ownership({})

@@ -21,13 +21,15 @@ class SinkUse:
 
     alerts: int = 0
     notices: int = 0
+    correlated: int = 0
     stored_rules: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.alerts or self.notices or self.stored_rules)
+        return bool(self.alerts or self.notices or self.correlated or self.stored_rules)
 
     def __str__(self) -> str:
         counts = {"open alerts": self.alerts, "waiting notices": self.notices}
+        counts["open alerts with GROUP BY or UNLESS"] = self.correlated
         parts = [f"{what}: {count:,}" for what, count in counts.items() if count]
         return "; ".join(parts + ([f"stored rules: {', '.join(self.stored_rules)}"] if self.stored_rules else []))
 
@@ -52,13 +54,17 @@ def use_of_sinks(cluster: Cluster, deployed: DeploymentLog, plan: Plan, skip: Co
             uses.setdefault(sink, SinkUse()).stored_rules.append(rule.name)
     if (state := with_retries(lambda: cluster.topics([names.state])).get(names.state)) is None:
         return uses
-    cursors = [c for saved in last_checkpoints(cluster, names.app, state).values() for c in saved.checkpoint["cursors"]]
+    checkpoints = [saved.checkpoint for saved in last_checkpoints(cluster, names.app, state).values()]
+    cursors = [cursor for checkpoint in checkpoints for cursor in checkpoint["cursors"]]
     cursors = [cursor for cursor in cursors if cursor["action"] == ALERT and cursor["target"] not in skip]
     alerts = saved_alerts(cluster, names.app, state) if cursors else []
     still_open = Counter(sink for sink, _, alert in alerts if alert.phase != "resolved")
     for cursor in cursors:
         use = uses.setdefault(cursor["target"], SinkUse())
         use.alerts, use.notices = still_open[cursor["target"]], use.notices + cursor["emitted"] - cursor["settled"]
+    for correlator in filter(None, (checkpoint["correlator"] for checkpoint in checkpoints)):
+        for sink in correlator["alerts"].keys() - set(skip):
+            uses.setdefault(sink, SinkUse()).correlated = correlator["alerts"][sink]
     return uses
 
 

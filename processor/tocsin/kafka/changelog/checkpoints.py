@@ -28,6 +28,12 @@ class SavedCheckpoint:
         """Returns the checkpoint's entry for an input topic, if it has one."""
         return next((entry for entry in self.checkpoint["inputs"] if entry["topic"] == topic), None)
 
+    def correlated(self, firings: Topic) -> dict[PartitionId, int]:
+        """Returns the correlator's next offset in each partition of the firings, or none unless it runs here."""
+        saved = self.checkpoint["correlator"]
+        is_running = saved and saved["running"] and saved["topic_id"] == firings.id
+        return dict(zip(firings.tps, saved["offsets"], strict=False)) if is_running else {}
+
     @property
     def waiting(self) -> dict[str, int]:
         """Returns how many effects each destination is yet to get."""

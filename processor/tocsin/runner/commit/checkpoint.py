@@ -39,7 +39,7 @@ def take_checkpoint(partition: Partition) -> list[Writes]:
     _note_progress(partition)
     # A deleted input stays in the checkpoint, so that the gap is seen when its topic is back.
     deleted = [each for each in partition.saved["inputs"] if each["topic"] in app.deleted_inputs]
-    changes = engine.checkpoint() | outbox.state_changes()
+    changes = engine.checkpoint() | outbox.state_changes() | partition.correlation.correlator.changes()
     changes[CHECKPOINT_KEY] = partition.checkpoint = avro.encode(
         "checkpoint",
         plan=app.fingerprint,
@@ -59,6 +59,8 @@ def take_checkpoint(partition: Partition) -> list[Writes]:
         warming=partition.cold.save(engine),
         tallies=partition.tallies.save(),
         troubles=partition.troubles.save(),
+        contribution=partition.contribution.save(),
+        correlator=partition.correlation.save(),
     )
     state = partition.state_log.split(changes, app.topics.room[app.names.state])
     return [*partition.outgoing.take(), Writes(app.names.state, partition.number, state)]

@@ -68,6 +68,9 @@ FAILED_COMMITS = _metric("commit_failures_total", "counter", "", "Commits that f
 RESTORES = _metric("restore_seconds", "histogram", "", "From being given partitions to running them.")
 BACKLOG = _metric("delivery_backlog", "gauge", "destination", "Effects that wait to be delivered.")
 HELD = _metric("held_alerts", "gauge", "destination", "Open alerts that a rate limit or a silence holds back.")
+CORRELATED = _metric(
+    "correlated_alerts", "gauge", "sink", "Alerts that are in a group, or wait for one or for an inhibitor."
+)
 DELIVERED = _metric("delivered_total", "counter", "", "Effects delivered.")
 FAILED_TRIES = _metric("delivery_failures_total", "counter", "destination", "Tries at a delivery that failed.")
 SET_ASIDE = _metric("set_aside_total", "counter", "", "Effects given up on, and noted in `<app>.failed`.")

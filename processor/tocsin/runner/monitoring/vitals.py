@@ -78,6 +78,8 @@ class Vitals:
         backlog: Counter[str] = Counter()
         held: Counter[str] = Counter()
         for partition in partitions:
+            alerts = partition.correlation.correlator.alerts_by_sink
+            gauges += (metrics.CORRELATED(count, sink) for sink, count in alerts.items())
             gauges.append(metrics.KEYS(partition.engine.keys, partition.number))
             for source in app.plan.sources:
                 if (watermark := partition.engine.watermark(source.name)) is not None:
@@ -89,6 +91,8 @@ class Vitals:
         self._gauges = [*gauges, *(metrics.BACKLOG(count, address) for address, count in backlog.items())]
         self._offsets = {(topic, p.number): offset for p in partitions for topic, offset in p.offsets.items()}
         self._offsets |= {tp: offset for partition in partitions for tp, offset in partition.added.items()}
+        for state in (partition.correlation for partition in partitions if partition.correlation.is_running):
+            self._offsets |= {(app.names.firings, number): offset for number, offset in enumerate(state.offsets)}
 
     def report(self, with_samples: bool) -> Report:
         """Returns the present state. With samples, it blocks while Kafka is asked for the lag."""

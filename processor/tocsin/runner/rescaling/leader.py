@@ -227,7 +227,7 @@ class Rescaling:
         shuffle = self._app.names.shuffle
         receivers = [partition for partition in partitions if shuffle in partition.offsets]
         while True:
-            while any(partition.outbox.waiting for partition in partitions):
+            while _has_undelivered(partitions):
                 yield
             for partition in partitions:
                 if partition.shuffle.rows_wait:
@@ -243,7 +243,7 @@ class Rescaling:
             has_same_rules = all(merge.epoch == self._app.rules.horizon for merge in merges)
             if is_empty and has_same_rules and sum(partition.shuffle.rows_sent for partition in partitions) == sent:
                 commits.hand_over()
-                if not any(partition.outbox.waiting for partition in partitions):
+                if not _has_undelivered(partitions):
                     return
             yield
 
@@ -272,6 +272,15 @@ class Rescaling:
         if (gist := "".join(filter(str.isalpha, text))) != self._reported:
             self._reported = gist
             log.log(level, "%s", text)
+
+
+def _has_undelivered(partitions: Collection[Partition]) -> bool:
+    """Returns whether a destination or the correlator has yet to take an effect.
+
+    After the move an alert's end may be in another partition, where the correlator could read it before its start.
+    """
+    offsets = next(partition.correlation.offsets for partition in partitions if partition.number == 0)
+    return any(p.outbox.waiting or not p.contribution.is_read_by(offsets[p.number]) for p in partitions)
 
 
 def _stateful_topics(plan: Plan) -> set[str]:

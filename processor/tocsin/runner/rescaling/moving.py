@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from confluent_kafka import TopicPartition
 from msgspec import convert, json
 
+from tocsin.delivery.correlation.effects import is_from_correlator
+from tocsin.delivery.correlation.records import KEY_PREFIX as CORRELATION_PREFIX
 from tocsin.delivery.scheduling.state import KEY_PREFIX
 from tocsin.engine.rules.episodes import Episode
 from tocsin.engine.rules.firing import EPISODE_COLUMN
@@ -25,6 +27,7 @@ from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT
 from tocsin.schemas import avro
 
 Checkpoint = dict[str, Any]
+_NOT_THE_ENGINES = (KEY_PREFIX, CORRELATION_PREFIX)
 
 
 class Decision(NamedTuple):
@@ -107,9 +110,11 @@ def _entries(app: App, checkpoint: Checkpoint, moved_keys: MovedKeys, partitions
 def _leaving_alerts(app: App, records: Mapping[bytes, bytes], moved_keys: MovedKeys) -> Iterator[tuple[bytes, int]]:
     """Yields each moving alert's record key and new partition. It follows its episode, or else its key."""
     alerts = {name: place[0] for name in records if name.startswith(KEY_PREFIX) and (place := json.decode(name)[3:])}
+    alerts = {name: episode for name, episode in alerts.items() if not _is_from_correlator(records[name])}
+    of_engine = {name: value for name, value in records.items() if alerts and not name.startswith(_NOT_THE_ENGINES)}
     by_episode = {
         convert(column, Episode).opening.id: moved_keys[task_name, key]
-        for task_name, saved in tasks_in(records if alerts else {}).items()
+        for task_name, saved in tasks_in(of_engine).items()
         for key, state_columns in saved_key_states(saved, SavedKeyStates(_is_episode)).items()
         for column in state_columns.values()
         if (task_name, key) in moved_keys
@@ -123,6 +128,11 @@ def _leaving_alerts(app: App, records: Mapping[bytes, bytes], moved_keys: MovedK
             taker = by_key[stream].get(json.encode(firing["key"]))
         if taker is not None:
             yield name, taker
+
+
+def _is_from_correlator(alert: bytes) -> bool:
+    """Such an alert stays in partition 0, which is where its end will come."""
+    return is_from_correlator(json.decode(avro.decode("alert", alert)["payload"]))
 
 
 def _takers_by_key(app: App, name: str, moved_keys: MovedKeys) -> dict[bytes, int]:

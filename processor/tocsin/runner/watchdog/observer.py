@@ -31,6 +31,7 @@ class Observer:
             offsets = {tp: found.offset for tp, found in cluster.committed(names.app, tps).items()}
             saved = last_checkpoints(cluster, names.app, topics.written[names.state], reader=reader)
             tallies = sum((Counter(each.checkpoint["tallies"]) for each in saved.values()), Counter[str]())
+            offsets |= saved[0].correlated(topics.written[names.firings]) if 0 in saved else {}
             return Observation(time.monotonic(), tallies, offsets, cluster.ends(offsets))
         except (KafkaException, RunError):
             self.close()  # A client may wait for ever on a broker that it knew before an outage.

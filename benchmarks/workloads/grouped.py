@@ -1,0 +1,61 @@
+"""Grouped: 100,000 hosts of two sites open an alert at once, under `GROUP BY site WAIT 1s`.
+
+The first page's time goes from the first `produce()` until the webhook has it, less the `WAIT`. So short a `WAIT` is
+the hard case, since the page falls due while the storm is still being read. Then all hosts recover at once, and the
+two ends must count every one.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from benchmarks.bench import RECORDS, Bench
+from benchmarks.contenders import tocsin
+from benchmarks.model import Entry, Measurement, RunError
+from tests.support.webhook import Webhook
+
+FIRST_PAGE, ENDS = "seconds past WAIT for the first page", "seconds for the ends"
+
+_ALERTS, _FEWEST_ALERTS, _SITES, _WAIT = 100_000, 200, 2, 1
+
+PLAN = f"""
+DECLARE host STRING KEY, site STRING, up BOOLEAN STREAM s TOPIC '{{topic}}'
+RULE down ON s WHEN NOT up DO ALERT 'hook' GROUP BY site WAIT {_WAIT}s
+"""
+
+
+@contextmanager
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    kafka, count = bench.kafka, max(_FEWEST_ALERTS, _ALERTS * bench.records // RECORDS)
+    down = [(f"host-{n}", b'{"site": "site-%d", "up": false}' % (n % _SITES)) for n in range(count)]
+    up = [(host, value.replace(b"false", b"true")) for host, value in down]
+
+    def run() -> Measurement:
+        with (
+            Webhook() as hook,
+            tocsin.new_app(kafka, PLAN, TOCSIN_SINKS_HOOK_TYPE="webhook", TOCSIN_SINKS_HOOK_URL=hook.url) as app,
+            app.worker() as worker,
+        ):
+            sent_at: list[float] = []
+
+            def traffic(records: list[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+                sent_at.append(time.monotonic())
+                yield from records
+
+            def ends() -> list[dict]:
+                return [notice for notice in hook.accepted if notice["status"] == "resolved"]
+
+            kafka.load(app.topic, traffic(down))
+            worker.wait_until(lambda: len(hook.accepted) >= _SITES, "page for each site")
+            app.await_commit(worker, count)
+            kafka.load(app.topic, traffic(up))
+            worker.wait_until(lambda: len(ends()) >= _SITES, "end each site's incident")
+            figures = {"MB": worker.peak_bytes / 1e6}
+            finished = worker.stop()
+        incidents, hosts = {notice["episode"] for notice in hook.accepted}, sum(n["group"]["total"] for n in ends())
+        if (len(incidents), hosts) != (_SITES, count):
+            raise RunError(f"{len(incidents):,} incidents of {hosts:,} hosts, and not {_SITES} of {count:,}")
+        times = {FIRST_PAGE: hook.requests[0].time - sent_at[0] - _WAIT, ENDS: hook.requests[-1].time - sent_at[1]}
+        return tocsin.measurement([finished], [], times | figures)
+
+    yield [Entry(tocsin.NAME, tocsin.version(), run, 2 * count)]

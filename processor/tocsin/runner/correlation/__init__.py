@@ -1,0 +1,1 @@
+"""Runs the correlator, which groups and inhibits alerts, for an app on Kafka. Start with `host.py`."""
