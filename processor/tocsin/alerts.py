@@ -15,6 +15,7 @@ from tocsin.bootstrap.users import login
 from tocsin.common.errors import UsageError
 from tocsin.control.alerts import AlertCommands
 from tocsin.control.rules import Conflict
+from tocsin.control.timelines import Timelines
 from tocsin.server.queries.updater import answer_once
 
 __all__ = ["Alerts", "Conflict", "UsageError"]
@@ -39,6 +40,10 @@ class Alerts:
     def current(self) -> list[dict[str, Any]]:
         """Returns the rows of the view `alerts`."""
         return cast(list[dict[str, Any]], answer_once(*self._app, self._registry, 'SELECT * FROM "@alerts"')["rows"])
+
+    def timeline(self, id: str) -> dict[str, Any]:
+        """Returns where an alert was sent, why it was held, who acknowledged it and when it ended."""
+        return Timelines(*self._app[:2]).of(id)
 
     def acknowledge(self, id: str, note: str | None = None) -> dict[str, Any]:
         """Stops an alert's reminders and escalation, until it ends or its severity rises. Returns who has it."""

@@ -32,6 +32,7 @@ class Rig(Sink, DeliveryPolicy):
         """`traits` are attributes of the sink."""
         self.now = 1_700_000_000.0
         self.tried, self.sent, self.refreshed, self.failures = [], [], [], []
+        self.events = []
         self.muted, self.commits_work, self.most_at_once = set(), True, 0
         self.before_send = self.after_send = lambda: None
         self.judge = lambda notice: None
@@ -84,7 +85,8 @@ class Rig(Sink, DeliveryPolicy):
         return self
 
     def commit(self):
-        records, failures, *_ = self.state.take()
+        records, failures, _, events, _ = self.state.take()
+        self.events += events
         changes = dict(records)
         self.records = {key: value for key, value in (self.records | changes).items() if value}
         self._saved = set(self._settled)

@@ -17,6 +17,7 @@ from tocsin.common.errors import RunError
 from tocsin.control.alerts import AlertCommands
 from tocsin.control.rules import RuleCommands
 from tocsin.control.silences import SilenceCommands
+from tocsin.control.timelines import Timelines
 from tocsin.delivery.policy.silences import Silences
 from tocsin.diagnostics.summary import Summary
 from tocsin.kafka.client.cluster import Cluster, Topic
@@ -46,6 +47,7 @@ class Commands:
         self._rules = cache(self._open_rules)
         self._silences = cache(partial(SilenceCommands, cluster, names, catalog))
         self._alerts = cache(partial(AlertCommands, cluster, names, catalog))
+        self._timelines = cache(partial(Timelines, cluster, names))
         self._lock, self._trial_lock = Lock(), Lock()
         self._plans: Topic | None = None
 
@@ -59,6 +61,7 @@ class Commands:
                 self._rules.cache_clear()
                 self._silences.cache_clear()
                 self._alerts.cache_clear()
+                self._timelines.cache_clear()
             yield
 
     def plan(self) -> Plan:
@@ -145,6 +148,12 @@ class Commands:
     def resolve(self, id: str, actor: str, note: str | None) -> Json:
         with self._locked():
             return self._alerts().resolve(id, actor, note).to_json()
+
+    def timeline(self, id: str) -> Json:
+        """Returns an alert's timeline. An old one may take long, so it holds up no other command."""
+        with self._locked():
+            timelines = self._timelines()
+        return timelines.of(id)
 
     def acknowledgements(self, limit: int) -> dict[str, Json]:
         with self._locked():

@@ -76,6 +76,14 @@ def create_tools(cluster: Cluster, names: Names, catalog: Catalog, registry: Reg
         """The silences that are active or yet to start."""
         return {"silences": commands.silences(over_too)}
 
+    @reads
+    def alert_timeline(id: str) -> Json:
+        """When an alert opened, where it was sent, why it was held, who acknowledged it and when it ended.
+
+        The id is a row's of alerts or firings, or a notice's. The alert may have ended, up to 30 days ago.
+        """
+        return commands.timeline(id)
+
     if actor:
         _add_changes(server, commands, actor)
     return server

@@ -46,6 +46,25 @@ def resolve(settings: Settings, id: Id, note: Note = None, actor: Actor = None, 
     _report(_open(settings).resolve(id, actor or login(), note), as_json)
 
 
+@commands.command()
+@with_settings
+def timeline(settings: Settings, id: Id, as_json: AsJson = False) -> None:
+    """Show where an alert was sent, why it was held, who acknowledged it and when it ended."""
+    from tocsin.backtest.wording import spell_key
+    from tocsin.control.timelines import Timelines
+    from tocsin.plugin import parse_time
+
+    found = Timelines(*settings.open_app()).of(id)
+    if as_json:
+        printing.print_json([found])
+        return
+    key = f" for {spell_key(found['key'])}" if found["key"] else ""
+    printing.say(f"{found['rule'] or 'alert'}{key}, episode {found['episode']}")
+    printing.say(*(f"  {printing.to_the_second(parse_time(e['time']))}  {e['text']}" for e in found["events"]))
+    if found["left_out"]:
+        printing.print_note(f"{found['left_out']:,} events from the middle are left out")
+
+
 def _open(settings: Settings) -> "AlertCommands":
     from tocsin.control.alerts import AlertCommands
 

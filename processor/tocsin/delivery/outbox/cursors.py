@@ -12,8 +12,10 @@ from tocsin.delivery.correlation.effects import is_correlated
 from tocsin.delivery.outbox.cursor import BAND_SIZE, UNQUEUED, Cursor, Saved
 from tocsin.delivery.scheduling.state import KEY_PREFIX, DestinationState
 from tocsin.delivery.sending.destinations import STORE
+from tocsin.delivery.timeline import event_of_firing
 from tocsin.engine.outputs import Address, Fired
 from tocsin.kafka.records.messages import Effect, encode_firing, failure_fields
+from tocsin.kafka.records.timeline import Event
 from tocsin.kafka.topics.app_topics import AppTopics
 
 log = logging.getLogger(__name__)
@@ -60,7 +62,11 @@ class OutboxCursors:
         """The next commit has this many messages for the firings topic."""
         self._counts: Counter[str] = Counter()
         self._settled: Milestone = {}
-        # These four are kept until their commit has passed, so that `roll_back` loses none.
+        self._new_events: list[Event] = []
+        self._taken_events: list[Event] = []
+        """These two have the timeline's events of what was read, before and after a checkpoint has taken them."""
+        # These five are kept until their commit has passed, so that `roll_back` loses none.
+        self._delivery_events: list[Event] = []
         self._records: dict[bytes, bytes | None] = {}
         self._failures: list[dict[str, Any]] = []
         self._forwards: list[Fired] = []
@@ -133,6 +139,15 @@ class OutboxCursors:
 
     def enter(self, fired: Fired) -> bytes:
         """Numbers a firing's effects and returns its message, which must be the next one in the outbox."""
+        self.note(event_of_firing(fired))
+        return self._number(fired)
+
+    def note(self, event: Event | None) -> None:
+        """Adds an event to the timeline, with the next checkpoint. Only the worker's thread may call it."""
+        if event:
+            self._new_events.append(event)
+
+    def _number(self, fired: Fired) -> bytes:
         # The end of an updated alert waits for all other bands, so it goes where that holds up the least.
         priority = _lowest if fired.firing.update and fired.firing.status == "resolved" else self._priority
         effects = []
@@ -147,19 +162,21 @@ class OutboxCursors:
     def checkpoint(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]], Counter[str]]:
         """Returns the cursors, the failures since the last commit, and the counts since the last call.
 
-        `state_changes` and `forwarded` then return the rest of what belongs in the same commit.
+        `state_changes`, `forwarded` and `events` then return the rest of what belongs in the same commit.
         """
         with self.lock:
             taken = {address: state.take() for address, state in self.states.items()}
             self._forwards += [fired for *_, forwards in taken.values() for fired in forwards]
-            self._forwarded = [self.enter(fired) for fired in self._forwards]
+            self._forwarded = [self._number(fired) for fired in self._forwards]
+            self._taken_events, self._new_events = self._taken_events + self._new_events, []
             cursors = [self._save_cursors(address) for address in self.cursors]
             self._settled = {band: cursor.first_unsettled for band, cursor in self._bands()}
             counts, self._counts = self._counts, Counter()
             self._changed = self.urgent = False
             self.checkpoints += 1
         room = self._topics.room[self._topics.names.failed]
-        for address, (records, failures, more_counts, _) in taken.items():
+        for address, (records, failures, more_counts, events, _) in taken.items():
+            self._delivery_events += events
             self._records.update(records)
             self._failures += (failure_fields(address, *failure, room=room) for failure in failures)
             counts.update(more_counts)
@@ -173,11 +190,16 @@ class OutboxCursors:
         """Returns the outbox messages that must be committed with the last checkpoint: effects that changed target."""
         return self._forwarded
 
+    def events(self) -> list[Event]:
+        """Returns the events of the timeline that must be committed with the last checkpoint."""
+        return self._taken_events + self._delivery_events
+
     def confirm(self, ends: Mapping[tuple[str, int], int]) -> None:
         """Notes that the last checkpoint is committed, which lets the readers go on to its effects."""
         with self.lock:
             self.confirmed, self._entered, self.has_correlated = self.checkpoints, 0, False
             self._records, self._failures, self._forwards, self._forwarded = {}, [], [], []
+            self._taken_events, self._delivery_events = [], []
             self._ends = {topic: ends.get((topic, self.partition), end) for topic, end in self._ends.items()}
             for (address, _), cursor in self._bands():
                 cursor.committed, cursor.committed_end = cursor.emitted, self._ends[self.topic(address)]
@@ -185,7 +207,7 @@ class OutboxCursors:
     def roll_back(self) -> None:
         """Forgets the effects that were emitted since the last commit, and keeps all that delivery has done."""
         with self.lock:
-            self._entered = 0
+            self._entered, self._new_events, self._taken_events = 0, [], []
             for _, cursor in self._bands():
                 cursor.emitted = cursor.committed
 

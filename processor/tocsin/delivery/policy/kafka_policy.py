@@ -67,6 +67,10 @@ class KafkaPolicy(DeliveryPolicy):
         found = self._acknowledgements.by_episode.get(firing.episode)
         return found is not None and found.covers(severity_of(payload))
 
+    def describe_stop(self, reason: str, firing: Firing) -> dict[str, Any]:
+        silence = self._silences.muting(firing) if reason == MUTED else None
+        return super().describe_stop(reason, firing) | ({"silence": silence.id} if silence else {})
+
     def revise(self, address: Address, firing: Firing, place: int) -> Revision | None:
         step, versions = self._successors(firing).get((address, place)), self._versions(firing)
         return revise(step, firing, versions[1].version) if step and versions else None

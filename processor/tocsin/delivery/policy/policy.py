@@ -46,6 +46,10 @@ class DeliveryPolicy:
         """Returns whether somebody has taken the alert on, at this severity. It then has no reminders or escalation."""
         return False
 
+    def describe_stop(self, reason: str, firing: Firing) -> dict[str, Any]:
+        """Returns what the timeline says of an alert that is held for this reason."""
+        return {"why": "silenced" if reason == MUTED else "cancelled"}
+
     def revise(self, address: Address, firing: Firing, place: int) -> Revision | None:
         """Returns the form and the target that the effect has now, or None if it is to go out as it is."""
         return None

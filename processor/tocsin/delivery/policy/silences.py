@@ -33,8 +33,12 @@ class Silences:
         return following
 
     def mute(self, firing: Firing) -> bool:
+        return self.muting(firing) is not None
+
+    def muting(self, firing: Firing) -> Silence | None:
+        """Returns the first silence that mutes the firing."""
         names = {None, firing.rule, *self._names.get((firing.stream, firing.rule), ())}
-        return any(silence.rule in names and self._matches(silence, firing) for silence in self.active)
+        return next((each for each in self.active if each.rule in names and self._matches(each, firing)), None)
 
     def _matches(self, silence: Silence, firing: Firing) -> bool:
         """Returns whether the silence's condition holds. One that fails mutes nothing, so that somebody is told."""

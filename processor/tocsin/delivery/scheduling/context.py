@@ -10,6 +10,7 @@ from tocsin.delivery.scheduling.jobs import Clock, DeliveryQueue, Job
 from tocsin.delivery.scheduling.pending_jobs import PendingJobs
 from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.delivery.sending.destinations import Destinations
+from tocsin.delivery.timeline import REPLACED
 from tocsin.engine.outputs import Address
 from tocsin.plugin import Firing, Pager
 
@@ -83,7 +84,7 @@ class Context:
         """
         pager, (firing, payload) = self.pager, old
         if pager and pager.refresh_seconds and pager.identity(*old) != pager.identity(new.firing, new.payload):
-            id, reason = f"{firing.id}-replaced", new.firing.reason or "an update has replaced it"
+            id, reason = firing.id + REPLACED, new.firing.reason or "an update has replaced it"
             end = replace(firing, id=id, status="resolved", time=max(firing.time, new.firing.time), reason=reason)
             self.put(queue, (id, name[1]), Alert(end, payload, "ending", began or 0.0, start=old))
             queue.state.set_busy(True)

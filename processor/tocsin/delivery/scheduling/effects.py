@@ -14,6 +14,7 @@ from tocsin.delivery.scheduling.context import Context
 from tocsin.delivery.scheduling.escalations import hold_escalation
 from tocsin.delivery.scheduling.jobs import IN_ORDER, DeliveryQueue, Job, line_of
 from tocsin.delivery.scheduling.state import Alert, Name
+from tocsin.delivery.timeline import notice_of
 from tocsin.plugin import Firing
 
 HELD = "alerts held back"
@@ -86,6 +87,9 @@ class EffectJob(Job):
         """Settles the effect. A subclass writes the state first, so that no commit has it as settled without that."""
         self.queue.state.note_outcome(self.alert.firing.id, failure, self.alert.firing, self.alert.payload)
         self._leave_outbox()
+
+    def note_trouble(self, reason: str) -> None:
+        self.queue.state.note("retrying", self.alert.firing, **notice_of(self.alert.firing, error=reason))
 
     @abstractmethod
     def _admit(self) -> bool:
@@ -215,6 +219,7 @@ class Start(_Limited):
         context, state = self._context, self.queue.state
         context.limiter.crowded.add(context.is_critical(self.alert.payload))
         state.put(self.name, replace(self.alert, phase="held"))
+        state.note_held(self.name, self.alert, "limited")
         if self._is_new:
             state.count(HELD)
             context.limiter.exceed(state, self.alert.firing.rule, context.clock())
@@ -226,6 +231,7 @@ def apply_policy(context: Context, queue: DeliveryQueue, name: Name, alert: Aler
     Returns None if the alert may not go out here. It has then been saved as held or moved.
     """
     if reason := context.stop_reason(name, alert):
+        queue.state.note_held(name, alert, **context.destinations.policy.describe_stop(reason, alert.firing))
         hold_escalation(context, queue, name, alert, is_stopped=True)
         if name not in queue.state.by_phase["held"]:
             queue.state.put(name, replace(alert, phase="held"))

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tocsin.delivery.scheduling.context import Context
 from tocsin.delivery.scheduling.jobs import DeliveryQueue
 from tocsin.delivery.scheduling.state import Alert, Name
+from tocsin.plugin import SECOND
 
 
 def hold_escalation(context: Context, queue: DeliveryQueue, name: Name, alert: Alert, is_stopped: bool = False) -> bool:
@@ -28,6 +29,10 @@ def hold_escalation(context: Context, queue: DeliveryQueue, name: Name, alert: A
         due = now + seconds
     if due <= now:
         return False
+    if due < math.inf:
+        queue.state.note_held(name, alert, "escalation", due=round(due * SECOND))
+    elif not is_stopped:
+        queue.state.note_held(name, alert, "acknowledged")
     context.next_escalation = min(context.next_escalation, due)
     if (waiting := replace(alert, phase="held", escalates_at=due)) != queue.state.get(name):
         queue.state.put(name, waiting)

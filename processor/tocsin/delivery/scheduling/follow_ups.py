@@ -61,6 +61,8 @@ class FollowUps:
     def _reconsider(self, queue: DeliveryQueue, name: Name, alert: Alert) -> None:
         if passed := apply_policy(self.context, queue, name, alert):
             self.context.limiter.crowded.add(self.context.is_critical(passed.payload))
+            if self.context.limiter.limit:
+                queue.state.note_held(name, passed, "limited")
             if passed is not alert:
                 queue.state.put(name, passed)
 
@@ -216,6 +218,7 @@ class _Reminder(Job):
         if (known := state.by_phase["sent"].get(self._name)) and known.firing.id == alert.firing.id:
             self._alert = replace(alert, since=context.clock(), reminders=alert.reminders + 1)
             state.put(self._name, self._alert)
+        state.note_notice(alert.firing, failure, alert.reminders + 1)
         if failure is None:
             state.count(REMINDERS)
 

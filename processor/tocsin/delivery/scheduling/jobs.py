@@ -88,6 +88,9 @@ class Job(ABC):
     def finish(self, failure: str | None) -> None:
         """Records that the job was delivered or, if `failure` gives a reason, set aside."""
 
+    def note_trouble(self, reason: str) -> None:  # noqa: B027
+        """Records why its first try has failed."""
+
     def failed(self) -> bool:
         """Notes that a try has failed, and returns whether there is to be another."""
         return True

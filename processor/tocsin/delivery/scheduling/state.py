@@ -12,7 +12,9 @@ from msgspec.structs import asdict, replace
 
 from tocsin.delivery.policy.policy import Revision
 from tocsin.delivery.sending.attempts import DELIVERED, SET_ASIDE
+from tocsin.delivery.timeline import event_at, is_followed, notice_of
 from tocsin.engine.outputs import Address, Fired
+from tocsin.kafka.records.timeline import Event
 from tocsin.plugin import Firing
 from tocsin.schemas import avro
 
@@ -85,8 +87,8 @@ class Failure(NamedTuple):
     payload: Any = None
 
 
-Changes = tuple[Iterator[tuple[bytes, bytes | None]], list[Failure], Counter[str], list[Fired]]
-"""A commit takes these from a state: its changed records, its failures, its counts and its forwards."""
+Changes = tuple[Iterator[tuple[bytes, bytes | None]], list[Failure], Counter[str], list[Event], list[Fired]]
+"""A commit takes these from a state: its changed records, failures, counts, events for the timeline, and forwards."""
 
 
 class DestinationState:
@@ -110,6 +112,8 @@ class DestinationState:
         self._meter_changed = False
         self._failures: list[Failure] = []
         self._counts: Counter[str] = Counter()
+        self._events: list[Event] = []
+        self._why_held: dict[Name, dict[str, Any]] = {}
 
     def get(self, name: Name) -> Alert | None:
         for alerts in self.by_phase.values():
@@ -121,6 +125,10 @@ class DestinationState:
         """Saves an alert, or removes it if `alert` is None."""
         if old := self.get(name):
             del self.by_phase[old.phase][name]
+            if not alert or alert.phase != "held":
+                self._why_held.pop(name, None)
+            if not alert and old.phase in ("held", "committed") and not old.maybe_sent:
+                self.note("dropped", old.firing)
         if alert:
             self.by_phase[alert.phase][name] = alert
         if old or alert:
@@ -143,6 +151,7 @@ class DestinationState:
 
     def move(self, name: Name, alert: Alert, target: str) -> None:
         """Passes an alert on to another target, and remembers where its end has to go."""
+        self.note("moved", alert.firing, to=[target])
         self.forward(target, alert.firing, alert.payload)
         self.put(name, replace(alert, phase="moved", moved_to=target))
 
@@ -181,6 +190,23 @@ class DestinationState:
             self.meter.overflow, self.meter.summarised = self.meter.overflow - told, now
             self._meter_changed = self.changed = True
 
+    def note(self, kind: str, firing: Firing, **details: Any) -> None:
+        """Adds an event to the alert's timeline."""
+        if is_followed(self._address, firing):
+            with self._lock:
+                self._events.append(event_at(self._address, firing, kind, **details))
+                self.changed = True
+
+    def note_held(self, name: Name, alert: Alert, why: str, **details: Any) -> None:
+        """Adds to the timeline why an alert is held, unless it says so already."""
+        if (details := {"why": why, **details}) != self._why_held.get(name):
+            self._why_held[name] = details
+            self.note("held", alert.firing, **details)
+
+    def note_notice(self, firing: Firing, failure: str | None, reminder: int = 0) -> None:
+        """Adds to the timeline that a notice was sent or, if there is a `failure`, given up."""
+        self.note("sent" if failure is None else "failed", firing, **notice_of(firing, reminder, failure))
+
     def count(self, what: str) -> None:
         with self._lock:
             self._counts[what] += 1
@@ -191,14 +217,16 @@ class DestinationState:
         if reason is not None:
             with self._lock:
                 self._failures.append(Failure(subject, reason, firing, payload))
+        if firing:
+            self.note_notice(firing, reason)
         self.count(DELIVERED if reason is None else SET_ASIDE)
 
     def take(self) -> Changes:
         """Returns what has changed since the last call. One lock covers it all, so a moved alert has its forward."""
         with self._lock:
             meter = self._encode_meter() if self._meter_changed else None
-            taken = self._records(self._unsaved, meter), self._failures, self._counts, self.forwards
-            self._unsaved, self._failures, self._counts, self.forwards = {}, [], Counter(), []
+            taken = self._records(self._unsaved, meter), self._failures, self._counts, self._events, self.forwards
+            self._unsaved, self._failures, self._counts, self._events, self.forwards = {}, [], Counter(), [], []
             self._meter_changed = self.changed = False
             return taken
 

@@ -82,6 +82,9 @@ class Update(Start):
     def _owe(self, known: Alert) -> None:
         shown = known.start or (known.firing, known.payload)
         self.queue.state.put(self.name, replace(self._in_place_of(known), start=shown))
+        reason, policy = self._context.stop_reason(self.name, self.alert), self._context.destinations.policy
+        why = policy.describe_stop(reason, self.alert.firing) if reason else {"why": "limited"}
+        self.queue.state.note("held", self.alert.firing, **why, notice="update")
         self._context.owing.add(self._context.is_critical(self.alert.payload))
 
     def _fold_into(self, known: Alert) -> None:

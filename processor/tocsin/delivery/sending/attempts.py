@@ -86,6 +86,10 @@ class _Success(NamedTuple):
     ended_at: float
 
 
+def reason_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, Retry | OSError) else f"its plugin raised {error!r}"
+
+
 class Health:
     """Tells a destination that fails from a notice that it refuses. Times are monotonic.
 
@@ -142,7 +146,7 @@ class Health:
             self.rejecting_since = self.rejecting_since or now
             return self._give_up(subject, str(error))
         crashed = not isinstance(error, Retry | OSError)
-        reason = f"its plugin raised {error!r}" if crashed else str(error)
+        reason = reason_of(error)
         asked = min(max(error.after or 0, 0), _LONGEST_ASKED_WAIT) if isinstance(error, Retry) else 0
         away = isinstance(error, Retry) and (error.away or asked > 0)
         refused = isinstance(error, Retry) and error.refused

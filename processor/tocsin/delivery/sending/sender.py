@@ -5,7 +5,7 @@ from queue import Empty, SimpleQueue
 
 from tocsin.delivery.scheduling.jobs import Clock, Job
 from tocsin.delivery.scheduling.pending_jobs import FEW, PendingJobs
-from tocsin.delivery.sending.attempts import Health
+from tocsin.delivery.sending.attempts import Health, reason_of
 from tocsin.delivery.sending.threads import Submit
 
 
@@ -99,6 +99,8 @@ class Sender:
             if failure is not None and job.tries.is_condemned and len(line) > FEW:
                 next(iter(line)).tries.is_condemned = True
         elif job.failed():
+            if job not in self._troubled:
+                job.note_trouble(reason_of(error))
             self._failed.add(job)
             self._troubled.add(job)
         else:

@@ -74,6 +74,7 @@ class AcknowledgementLog:
         """This rises whenever `by_episode` changes."""
         self.resolves = 0
         """This many requests to resolve have been read."""
+        self._replaced: dict[str, list[Acknowledgement]] = {}
         self._cluster, self._names = cluster, names
         self._tail: Tail | None = None
         self._topic_id: str | None = None
@@ -82,6 +83,10 @@ class AcknowledgementLog:
     @property
     def exists(self) -> bool:
         return self._tail is not None
+
+    def history(self, episode: str) -> list[Acknowledgement]:
+        """Returns each one that has counted for the episode, oldest first."""
+        return [*self._replaced.get(episode, ()), self.by_episode[episode]] if episode in self.by_episode else []
 
     def catch_up(self) -> "AcknowledgementLog":
         """Reads the new records. Raises KafkaException if Kafka doesn't answer."""
@@ -100,14 +105,16 @@ class AcknowledgementLog:
         topic = self._cluster.topics([name]).get(name)
         if (id := topic.id if topic else None) != self._topic_id:
             self._tail = Tail(self._cluster, self._names.app, name, "acknowledgement") if topic else None
-            self._topic_id, self.by_episode = id, OrderedDict()
+            self._topic_id, self.by_episode, self._replaced = id, OrderedDict(), {}
             self.version += 1
 
     def _add(self, new: Acknowledgement) -> None:
         if new.adds_to(self.by_episode.get(new.episode)):
+            if earlier := self.history(new.episode):
+                self._replaced[new.episode] = earlier
             self.by_episode[new.episode] = new
             self.by_episode.move_to_end(new.episode)
             if len(self.by_episode) > MOST_EPISODES:
-                self.by_episode.popitem(last=False)
+                self._replaced.pop(self.by_episode.popitem(last=False)[0], None)
             self.version += 1
             self.resolves += new.kind == "resolve"

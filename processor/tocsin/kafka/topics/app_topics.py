@@ -40,6 +40,7 @@ class Names:
         self.rules = f"{self.app}.rules"
         self.silences = f"{self.app}.silences"
         self.acknowledgements = f"{self.app}.acknowledgements"
+        self.timeline = f"{self.app}.timeline"
         self.warmings = f"{self.app}.warmings"
         self.shuffle = f"{self.app}.shuffle"
         self.relay = f"{self.app}.faust"
@@ -48,7 +49,7 @@ class Names:
         self.monthly = [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
         """These topics keep a month, and are partitioned like the state."""
         self.own = [self.state, *self.logs, self.acknowledgements, self.warmings, self.shuffle, self.relay]
-        self.own += self.monthly
+        self.own += [self.timeline, *self.monthly]
 
 
 @dataclass(frozen=True)
@@ -196,7 +197,13 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     wanted |= {name: (state.partitions, {}) for name in outputs}
     wanted |= {name: (1, FOREVER if name in existing else settings.log_config(cluster, name)) for name in names.logs}
     wanted |= dict.fromkeys(shuffle, (state.partitions, SHUFFLE))
-    written = {names.state: state} | cluster.ensure(wanted) | _acknowledgements(cluster, names, existing)
+    written = {names.state: state} | cluster.ensure(wanted)
+    log_config = FOREVER if names.acknowledgements in existing else settings.log_config(cluster, names.acknowledgements)
+    loss = "No alert can be acknowledged until it is there, with one partition and no retention"
+    written |= _if_allowed(cluster, names.acknowledgements, 1, log_config, loss)
+    written |= _if_allowed(
+        cluster, names.timeline, state.partitions, MONTH, "Alerts have no timeline until it is there"
+    )
     review = _review(cluster, names, existing | written)
     largest = cluster.clients.number("message.max.bytes", 1_000_000)
     if largest < settings.LEAST_MESSAGE_BYTES:
@@ -205,15 +212,14 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     return AppTopics(names, inputs | {name: written[name] for name in shuffle}, written, room, faults=review.faults)
 
 
-def _acknowledgements(cluster: Cluster, names: Names, existing: Collection[str]) -> dict[str, Topic]:
-    """Creates the topic of acknowledgements if it may. An app that is older than that topic may have lost the right."""
-    name = names.acknowledgements
+def _if_allowed(cluster: Cluster, name: str, partitions: int, config: dict[str, str], loss: str) -> dict[str, Topic]:
+    """Creates a topic that the app can do without. An app that is older than that topic may have lost the right."""
     try:
-        return cluster.ensure({name: (1, FOREVER if name in existing else settings.log_config(cluster, name))})
+        return cluster.ensure({name: (partitions, config)})
     except Unreachable:
         raise
     except RunError as error:
-        log.warning("%s. No alert can be acknowledged until it is there, with one partition and no retention", error)
+        log.warning("%s. %s", error, loss)
         return {}
 
 

@@ -19,6 +19,7 @@ from tocsin.kafka.client.transactions import ANY_PARTITION, Writes
 from tocsin.kafka.inputs.decoding import PartlyTaken
 from tocsin.kafka.inputs.schema_ids import schema_ids
 from tocsin.kafka.records import messages
+from tocsin.kafka.records.timeline import encode_events
 from tocsin.plugin import MILLISECOND, to_json
 from tocsin.runner.app import App
 from tocsin.schemas import avro
@@ -82,12 +83,16 @@ class Outgoing:
             self._dead_letter(reason, key, value, stream, position, self._app.plan.has_masks)
 
     def add_deliveries(self, outbox: OutboxCursors) -> list[dict[str, Any]]:
-        """Adds the effects that delivery has given up on or moved to another sink. Returns the cursors to save."""
+        """Adds the effects that delivery has given up on or moved, and the timeline. Returns the cursors to save."""
         cursors, failures, counts = outbox.checkpoint()
         self._app.summary.counts.update(counts)
         self._add_failures(failures)
         for message in outbox.forwarded():
             self.add(self._app.names.firings, message)
+        # A rescaling leaves this topic as it is, since a reader looks in all its partitions.
+        if topic := self._app.topics.written.get(self._app.names.timeline):
+            for message in encode_events(outbox.events(), self._app.topics.room[topic.name]):
+                self.add(topic.name, message, partition=self._partition % topic.partitions)
         return cursors
 
     def _add_failures(self, failures: Iterable[dict[str, Any]]) -> None:

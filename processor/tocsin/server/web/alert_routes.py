@@ -1,4 +1,4 @@
-"""These routes acknowledge and resolve open alerts."""
+"""These routes acknowledge and resolve open alerts, and tell what became of any alert."""
 
 from typing import Annotated, Any
 
@@ -33,6 +33,12 @@ class AlertOutcome(BaseModel):
 def acknowledgements(backend: AppBackend, limit: Annotated[int, Query(ge=1)] = 1000) -> Response:
     """The latest acknowledgements, by episode. Some of those episodes may have ended."""
     return as_json(backend.commands.acknowledgements(limit))
+
+
+@routes.get("/timeline")
+def timeline(backend: AppBackend, id: str) -> Response:
+    """When an alert opened, where it was sent, why it was held, who acknowledged it and when it ended."""
+    return as_json(backend.commands.timeline(id))
 
 
 @routes.post("/ack", response_model=AlertOutcome)

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from tocsin.common.errors import RunError, UsageError
 from tocsin.control.rules import Conflict
+from tocsin.control.timelines import NoTimeline
 from tocsin.kafka.client.clients import describe
 from tocsin.language.errors import Mistake, PlanError
 from tocsin.server.web import alert_routes, app_routes, change_routes, pages, query_routes
@@ -42,6 +43,8 @@ async def _error_response(_: Request, error: Exception) -> Response:
             return as_json({"error": error.detail}, error.status_code)
         case Conflict():
             return as_json({"error": str(error)}, 409)
+        case NoTimeline():
+            return as_json({"error": str(error)}, 404)
         case KafkaException():
             return as_json({"error": f"Kafka: {describe(error)}"}, 503)
     return as_json({"error": str(error)}, 400 if isinstance(error, UsageError) else 503)
