@@ -10,7 +10,7 @@ from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import FieldValue, fingerprint
 from tocsin.language.model.relations import Index, LookedUp, derived, held_by
-from tocsin.language.model.sources import Source
+from tocsin.language.model.sources import Source, sources_of
 from tocsin.language.model.streams import Column, Stream
 from tocsin.language.syntax import tree
 from tocsin.plugin import SECOND, Type
@@ -34,7 +34,7 @@ def check_index(
     ttl, ttl_column = _ttl(written.ttl, checker.over(roster) if roster else checker)
     if written.roster and roster:
         _check_roster(roster, ttl, written.roster.place)
-        if roster.table.file and any(source.topic for source in parent.sources):
+        if roster.table.file and any(source.topic for source in sources_of(parent)):
             scope.notes.append(
                 f"the rows of a FILE have no dates, so on a backlog {name} expects a key of {roster.table.name} "
                 "from before it was listed, and may page for it; keep the roster in a TOPIC"
