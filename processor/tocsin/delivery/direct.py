@@ -3,18 +3,21 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from queue import Empty, Queue
 from threading import Lock, Thread
 
+from tocsin.delivery.correlation.embedded import EmbeddedCorrelation
 from tocsin.delivery.scheduling.effects import QueuedEffect, QueuedFile
 from tocsin.delivery.scheduling.scheduler import Scheduler
 from tocsin.delivery.scheduling.state import DestinationState
 from tocsin.delivery.sending.destinations import STORE, Destinations
-from tocsin.engine.outputs import Address, Outputs
+from tocsin.engine.outputs import Address, Fired, Outputs
 from tocsin.files.dumps.container import file_bytes
+from tocsin.language.analysis.inhibitors import needs_correlator
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import Capture
 
 log = logging.getLogger(__name__)
@@ -29,12 +32,13 @@ _PATIENCE = 60.0
 class DirectDelivery:
     """This takes the place of the outbox and the dispatcher. Only the thread that runs the engine calls it."""
 
-    def __init__(self, destinations: Destinations) -> None:
+    def __init__(self, destinations: Destinations, rules: Sequence[Rule] = ()) -> None:
         self._destinations = destinations
         self._queues: dict[Address, _MemoryQueue] = {}
         self._waiting_files: dict[str, bytes | Capture | None] = {}
         """A file that is replaced while it waits for its turn is never encoded."""
         self._lock = Lock()
+        self._correlation = EmbeddedCorrelation(rules, self._queue_effects) if needs_correlator(rules) else None
 
     def send(self, outputs: Outputs) -> None:
         """Queues the outputs' effects and files. It blocks while a queue is full, rather than lose an effect."""
@@ -44,18 +48,25 @@ class DirectDelivery:
                 self._waiting_files[path] = content
             if not is_queued:
                 self._queue(STORE).put(QueuedFile(path, self._latest(path)))
-        for fired in outputs.firings:
-            for n, (address, payload) in enumerate(fired.effects):
-                place = sum(earlier == address for earlier, _ in fired.effects[:n])
-                self._queue(address).put(QueuedEffect(fired.firing, payload, place))
+        if self._correlation:
+            self._correlation.take(outputs.firings)
+        else:
+            for fired in outputs.firings:
+                self._queue_effects(fired)
 
     def finish(self) -> Counter[str]:
         """Blocks until every destination has delivered all it has or has failed for too long. Returns the counts."""
+        counts = self._correlation.finish() if self._correlation else Counter[str]()
         for queue in self._queues.values():
             queue.input_ended = time.monotonic()
         for queue in self._queues.values():
             queue.thread.join()
-        return sum((queue.counts for queue in self._queues.values()), Counter())
+        return sum((queue.counts for queue in self._queues.values()), counts)
+
+    def _queue_effects(self, fired: Fired) -> None:
+        for n, (address, payload) in enumerate(fired.effects):
+            place = sum(earlier == address for earlier, _ in fired.effects[:n])
+            self._queue(address).put(QueuedEffect(fired.firing, payload, place))
 
     def _latest(self, path: str) -> Callable[[], bytes | None]:
         @cache  # A second try needs the same content.

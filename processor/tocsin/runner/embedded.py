@@ -17,7 +17,7 @@ def run_embedded(plan: Plan, files: Files, destinations: Destinations, summary: 
     """Blocks until the files are read and all is delivered. Raises RunError if some effects could not be."""
     for stream, output in plan.outputs.items():
         log.warning("with no broker, %s is not written to the topic %s", stream, output.topic)
-    delivery = DirectDelivery(destinations)
+    delivery = DirectDelivery(destinations, plan.rules)
     try:
         for outputs in replay(plan, files, summary):
             delivery.send(outputs)

@@ -12,5 +12,6 @@ From there on those are ordinary effects.
 | `grouping.py` | Decides when a group starts, is updated and ends. |
 | `notices.py` | Words a group's notices. |
 | `timers.py` | A queue of deadlines. |
+| `embedded.py` | Hosts the correlator in an embedded run, with a clock and a thread. |
 | `status.py` | Reads from the state records why an alert is held, and which group it is in. |
 """

@@ -88,6 +88,11 @@ class Correlator:
         return self.next_due < math.inf
 
     @property
+    def held(self) -> int:
+        """Returns how many members are in no group that has started. It looks at them all."""
+        return sum(member.phase != "grouped" for member in self._members.values())
+
+    @property
     def changed(self) -> bool:
         return bool(self._unsaved)
 
