@@ -2,11 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
-from tocsin.delivery.correlation.effects import ALERT, is_correlated, released, request_of
+from msgspec import structs
+
+from tocsin.delivery.correlation.effects import ALERT, Request, is_correlated, released, request_of
 from tocsin.delivery.correlation.grouping import Groups, IsMuted
 from tocsin.delivery.correlation.inhibition import Inhibitors
 from tocsin.delivery.correlation.records import (
@@ -40,6 +43,8 @@ OnEvent = Callable[[str, Address, Firing, str], None]
 
 It is "silenced"; "inhibited", with the rule; "grouped", with the group's episode; or "dropped", with the rule, if any.
 """
+RoutedLabels = Callable[[str], Collection[str]]
+"""This returns the names of the labels by which a sink picks other sinks."""
 
 
 def nothing_muted(address: Address, firing: Firing) -> bool:
@@ -53,8 +58,8 @@ class Correlator:
     own position in the firings.
     """
 
-    def __init__(self, on_event: OnEvent | None = None) -> None:
-        self.on_event = on_event
+    def __init__(self, on_event: OnEvent | None = None, routed_labels: RoutedLabels = lambda sink: ()) -> None:
+        self.on_event, self._routed_labels = on_event, cache(routed_labels)
         self.alerts_by_sink: Counter[str] = Counter()
         """This counts the members."""
         self._unsaved = Unsaved()
@@ -166,9 +171,9 @@ class Correlator:
         return self._advance(now, math.inf, is_muted, behind=False)
 
     def _take_effect(self, address: Address, firing: Firing, payload: dict[str, Any], now: float) -> None:
-        member, is_start = self._members.get((firing.episode, address.target)), firing.status in ("firing", "fired")
+        member, is_start = self._members.get((firing.episode, address.target)), firing.is_start
         if member is None and is_start and len(self._members) < MOST_MEMBERS:
-            self._admit(Member(address.target, firing, released(payload), request_of(payload), now))
+            self._admit(Member(address.target, firing, released(payload), self._request(address, payload), now))
         elif member is None:  # Its start has been released.
             if is_start:
                 self._counts[OVER_THE_CAP] += 1
@@ -179,6 +184,15 @@ class Correlator:
                 self._end(member, firing, released(payload), now)
             else:
                 self._update(member, firing, released(payload), now)
+
+    def _request(self, address: Address, payload: dict[str, Any]) -> Request:
+        """Returns what an alert asks for. It is also grouped by the labels that route it, so each team is paged."""
+        request, routed = request_of(payload), self._routed_labels(address.target)
+        if not (routed and (group_by := request.group)):
+            return request
+        labels = {name: payload["labels"][name] for name in group_by.labels if name in routed}
+        values = group_by.values | {name: text for name, text in labels.items() if name not in group_by.values}
+        return structs.replace(request, group=structs.replace(group_by, values=values))
 
     def _admit(self, member: Member) -> None:
         group_by, seconds = member.request.group, member.request.seconds_for_inhibitors

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from tocsin.delivery.correlation import notices
+from tocsin.delivery.correlation.effects import ALERT
 from tocsin.delivery.correlation.records import Group, GroupKey, Member, Name, Unsaved
 from tocsin.delivery.correlation.timers import Timers
 from tocsin.engine.outputs import Address, Fired
@@ -45,7 +46,7 @@ class Groups:
         """Adds a member to a group that has started."""
         group = self.started[key]
         self._enter(key, group, member)
-        self.timers.set(key, now if _is_urgent(group, member, is_muted) else _next_update(group))
+        self.timers.set(key, now if _is_urgent(group, member, is_muted) else _time_to_tell(group, now))
 
     def restore(self, key: GroupKey, member: Member) -> None:
         if member.end:
@@ -56,7 +57,7 @@ class Groups:
     def note_update(self, key: GroupKey, member: Member, now: float) -> None:
         group = self.started[key]
         has_risen = notices.level(member.payload) > notices.level(group.payload)
-        self.timers.set(key, now if has_risen else _next_update(group))
+        self.timers.set(key, now if has_risen else _time_to_tell(group, now))
         member.joined = group.notices  # If it ends first, its new severity is still told.
 
     def note_end(self, key: GroupKey, member: Member, now: float) -> None:
@@ -67,7 +68,7 @@ class Groups:
             self._forget(member)
         else:
             self._ended[key].append(member)
-        self.timers.set(key, _next_update(group) if self._open[key] else now)
+        self.timers.set(key, _time_to_tell(group, now) if self._open[key] else now)
 
     def review_all(self, now: float) -> None:
         for key in self.started:
@@ -79,7 +80,7 @@ class Groups:
             group, is_over = self.started[key], not self._open[key]
             members = [*self._open[key].values(), *self._ended[key]]
             audible = [member for member in members if not is_muted(member.address, member.firing)]
-            address = Address("ALERT", key[0])
+            address = Address(ALERT, key[0])
             # An end says all there is to say, unless the group's worst member is one that nobody has heard of.
             is_urgent = bool(audible) and _is_urgent(group, notices.first_members(audible)[0], is_muted)
             if is_urgent or not is_over:
@@ -121,6 +122,11 @@ class Groups:
 
 def _next_update(group: Group) -> float:
     return group.told_at + max(group.wait, _PAUSES[min(group.notices, len(_PAUSES)) - 1])
+
+
+def _time_to_tell(group: Group, now: float) -> float:
+    """Returns when to tell of a change. More are likely on their way, and if all members end, the end says it all."""
+    return max(_next_update(group), now + group.wait)
 
 
 def _is_urgent(group: Group, member: Member, is_muted: IsMuted) -> bool:

@@ -24,7 +24,11 @@ def level(payload: Mapping[str, Any]) -> int:
 
 def first_members(members: Collection[Member]) -> list[Member]:
     """Returns the members that a notice lists: the most severe first, then the oldest. The first is the *lead*."""
-    return heapq.nsmallest(_MEMBERS_LISTED, members, lambda m: (-level(m.payload), m.firing.time, m.firing.episode))
+    return heapq.nsmallest(_MEMBERS_LISTED, members, _order)
+
+
+def _order(member: Member) -> tuple[int, int, str, str]:
+    return -level(member.payload), member.firing.time, str(member.firing.key), member.firing.episode
 
 
 def start_of(members: Collection[Member]) -> Told:
@@ -42,7 +46,7 @@ def start_of(members: Collection[Member]) -> Told:
         if name in group_by.labels and all(member.payload["labels"].get(name) == text for member in members)
     }
     began = min(member.firing.time for member in members)
-    firing = replace(lead.firing, id=id, episode=id, key=group_by.values, time=began, rule_version=None)
+    firing = replace(lead.firing, id=id, episode=id, key=group_by.values, time=began, rule_version=None, update=0)
     return _summary(firing, lead.payload | {"labels": labels}, first, len(members), len(members))
 
 
