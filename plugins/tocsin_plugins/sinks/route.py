@@ -41,6 +41,10 @@ class RouteSink(Route):
     def sinks(self) -> Collection[str]:
         return [name for _, names, _ in self._entries for name in names]
 
+    @property
+    def labels_tested(self) -> list[tuple[str, Collection[str]]]:
+        return [test for wanted, _, _ in self._entries for test in wanted]
+
     def choose(self, labels: Mapping[str, str]) -> Sequence[str]:
         chosen: list[str] = []
         for wanted, names, goes_on in self._entries:

@@ -38,7 +38,9 @@ class DirectDelivery:
         self._waiting_files: dict[str, bytes | Capture | None] = {}
         """A file that is replaced while it waits for its turn is never encoded."""
         self._lock = Lock()
-        self._correlation = EmbeddedCorrelation(rules, self._queue_effects) if needs_correlator(rules) else None
+        self._correlation: EmbeddedCorrelation | None = None
+        if needs_correlator(rules):
+            self._correlation = EmbeddedCorrelation(rules, destinations.routes, self._queue_effects)
 
     def send(self, outputs: Outputs) -> None:
         """Queues the outputs' effects and files. It blocks while a queue is full, rather than lose an effect."""

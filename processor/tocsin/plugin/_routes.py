@@ -1,7 +1,7 @@
 """This module defines the kind of sink that sends nothing itself, and picks other sinks."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tocsin.plugin._delivery import Notice, Services, Sink
 
@@ -21,6 +21,11 @@ class Route(Sink):
     @abstractmethod
     def sinks(self) -> Collection[str]:
         """Returns the names of all the sinks that `choose` can return. They may be routes too."""
+
+    @property
+    def labels_tested(self) -> Iterable[tuple[str, Collection[str]]]:
+        """Returns the labels and values that `choose` looks for. A group of alerts is split by them."""
+        return ()
 
     @abstractmethod
     def choose(self, labels: Mapping[str, str]) -> Sequence[str]:

@@ -2,6 +2,8 @@ import json
 
 from tests.support.correlation import SEVERITY, Correlated, plan_of
 from tocsin.delivery.correlation import correlator
+from tocsin.delivery.policy.routes import Routes
+from tocsin_plugins.sinks.route import RouteSink
 
 
 def grouped(options="", clauses="", **more):
@@ -88,12 +90,19 @@ def test_an_escalation_is_the_same_episode_at_another_sink():
     assert {status.group_episode for status in app.statuses().values()} == {first.episode}
 
 
-def test_a_group_keeps_the_labels_that_its_members_share_and_is_split_by_those_that_route_it():
-    shared, split = grouped("LABEL gateway LABEL team"), grouped("LABEL team", routed_labels=lambda sink: {"team"})
-    for app in (shared, split):
-        app.host("a", 6, team="db").host("b", 6, team="web").until(30)
-    assert [payload["labels"] for *_, payload in shared.sent] == [{"site": "north", "gateway": "g"}]
-    assert [payload["labels"]["team"] for *_, payload in split.sent] == ["db", "web"]
+def test_a_group_keeps_the_labels_that_its_members_share():
+    app = grouped("LABEL gateway LABEL team").host("a", 6, team="db").host("b", 6, team="web").until(30)
+    assert [payload["labels"] for *_, payload in app.sent] == [{"site": "north", "gateway": "g"}]
+
+
+def test_a_group_is_split_so_that_each_member_goes_where_its_route_says():
+    entries = [{"match": {"team": "db"}, "to": "dba"}, {"match": {"host": "vip"}, "to": "boss"}]
+    routes = Routes({"pager": RouteSink({"default": "rest", "routes": entries})}, {"dba", "boss", "rest"}, {})
+    app = grouped("LABEL team", routed_labels=routes.labels_tested)
+    for host, team in [("a", "db"), ("b", "web"), ("c", "db"), ("d", "edge"), ("vip", "web")]:
+        app.host(host, 6, team=team)
+    pages = [(*routes.of_effect("app", *notice), notice[2]["group"]["count"]) for _, *notice in app.until(30).sent]
+    assert pages == [("dba", 2), ("rest", 2), ("boss", 1)]
 
 
 def test_a_masked_field_groups_by_its_pseudonym():

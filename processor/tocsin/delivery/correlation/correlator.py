@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from msgspec import structs
 
-from tocsin.delivery.correlation.effects import ALERT, Request, is_correlated, released, request_of
+from tocsin.delivery.correlation.effects import ALERT, GroupBy, Request, is_correlated, released, request_of
 from tocsin.delivery.correlation.grouping import Groups, IsMuted
 from tocsin.delivery.correlation.inhibition import Inhibitors
 from tocsin.delivery.correlation.records import (
@@ -43,8 +43,8 @@ OnEvent = Callable[[str, Address, Firing, str], None]
 
 It is "silenced"; "inhibited", with the rule; "grouped", with the group's episode; or "dropped", with the rule, if any.
 """
-RoutedLabels = Callable[[str], Collection[str]]
-"""This returns the names of the labels by which a sink picks other sinks."""
+RoutedLabels = Callable[[str], Mapping[str, Collection[str]]]
+"""This returns the values of each label by which a sink picks other sinks."""
 
 
 def nothing_muted(address: Address, firing: Firing) -> bool:
@@ -58,7 +58,7 @@ class Correlator:
     own position in the firings.
     """
 
-    def __init__(self, on_event: OnEvent | None = None, routed_labels: RoutedLabels = lambda sink: ()) -> None:
+    def __init__(self, on_event: OnEvent | None = None, routed_labels: RoutedLabels = lambda sink: {}) -> None:
         self.on_event, self._routed_labels = on_event, cache(routed_labels)
         self.alerts_by_sink: Counter[str] = Counter()
         """This counts the members."""
@@ -190,9 +190,9 @@ class Correlator:
         request, routed = request_of(payload), self._routed_labels(address.target)
         if not (routed and (group_by := request.group)):
             return request
-        labels = {name: payload["labels"][name] for name in group_by.labels if name in routed}
+        labels = {name: text for name, text in payload["labels"].items() if text in routed.get(name, ())}
         values = group_by.values | {name: text for name, text in labels.items() if name not in group_by.values}
-        return structs.replace(request, group=structs.replace(group_by, values=values))
+        return structs.replace(request, group=GroupBy(values, group_by.wait, [*group_by.labels, *labels]))
 
     def _admit(self, member: Member) -> None:
         group_by, seconds = member.request.group, member.request.seconds_for_inhibitors

@@ -10,6 +10,7 @@ from threading import Event, Lock, Thread
 
 from tocsin.delivery.correlation.correlator import Correlator
 from tocsin.delivery.correlation.effects import is_correlated
+from tocsin.delivery.policy.routes import Routes
 from tocsin.engine.outputs import Fired
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import SECOND
@@ -27,8 +28,8 @@ class EmbeddedCorrelation:
     thread or on one of this object's, and never on both at once.
     """
 
-    def __init__(self, rules: Sequence[Rule], queue: Callable[[Fired], None]) -> None:
-        self._correlator, self._queue = Correlator(), queue
+    def __init__(self, rules: Sequence[Rule], routes: Routes, queue: Callable[[Fired], None]) -> None:
+        self._correlator, self._queue = Correlator(routed_labels=routes.labels_tested), queue
         self._correlator.follow(rules)
         self._ahead = -math.inf
         """The clock is this many seconds ahead of the monotonic one."""

@@ -42,6 +42,14 @@ class Routes:
         """Returns the sinks that get an effect of ALERT."""
         return self.choose(sink, {"app": app, "rule": firing.rule, "severity": payload["severity"]} | payload["labels"])
 
+    def labels_tested(self, sink: str) -> dict[str, set[str]]:
+        """Returns the values of each label that can decide where an alert for this sink ends up."""
+        tested: dict[str, set[str]] = {}
+        for name in self.reachable([sink]) & self._routes.keys():
+            for label, values in self._routes[name].labels_tested:
+                tested.setdefault(label, set()).update(values)
+        return tested
+
     def reachable(self, sinks: Iterable[str]) -> set[str]:
         """Returns these sinks and all that they can lead to, by their present names."""
         return set(self._walk(sinks, lambda route: route.sinks))
