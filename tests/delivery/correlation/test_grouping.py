@@ -63,7 +63,7 @@ def test_silenced_members_are_left_out_until_the_silence_is_over():
     app.host("a", 6).host("b", 6).host("c", 6, site="south").host("d", 6, site="south").until(50).host("b", 1)
     assert sorted(str(status.held) for status in app.statuses().values()) == ["None", "silenced", "silenced"]
     app.until(100).silenced = frozenset()
-    assert app.until(200).told() == [(30, "firing", 1), (100, "firing", 1), (130, "updated", 2)]
+    assert app.until(200).told() == [(30, "firing", 1), (100, "firing", 1), (100, "updated", 2)]
 
 
 def test_a_silence_mutes_a_groups_notice_only_if_it_mutes_every_member():

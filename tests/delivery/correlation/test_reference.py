@@ -62,7 +62,7 @@ class Model:
                 self.told.append((now, "resolved", name, len(self.incidents.pop(name))))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 60))])
 def test_the_correlator_agrees_with_the_model(seed):
     chance = random.Random(seed)
     groups, inhibits = [(True, True), (True, False), (False, True)][seed % 3]

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from tocsin.delivery.correlation.effects import ALERT, GroupBy, Request, is_correlated, released, request_of
+from tocsin.delivery.correlation.effects import ALERT, GroupBy, Request, is_correlated, notice, released, request_of
 from tocsin.delivery.correlation.grouping import Groups, IsMuted
 from tocsin.delivery.correlation.inhibition import Inhibitors
 from tocsin.delivery.correlation.records import (
@@ -19,6 +19,7 @@ from tocsin.delivery.correlation.records import (
     InhibitorEpisode,
     Member,
     Name,
+    Passing,
     Phase,
     Unsaved,
     decode_records,
@@ -71,19 +72,20 @@ class Correlator:
         """These members were due while some input was behind."""
         self._inhibitors = Inhibitors(self._unsaved)
         self._groups = Groups(self._unsaved, self._forget)
-        self._outgoing: list[Fired] = []
+        self._passing: dict[int, Passing] = {}
+        """These are numbered from 0, in the order in which they must go out."""
         self._counts: Counter[str] = Counter()
         self._policy_version: Hashable = object()
 
     @property
     def is_empty(self) -> bool:
         """Returns whether it has no alert to follow up."""
-        return not (self._members or self._groups.started or self._outgoing)
+        return not (self._members or self._groups.started or self._passing)
 
     @property
     def next_due(self) -> float:
         """Returns when `poll` may have something to do, if no firing comes and no silence changes."""
-        if self._outgoing:
+        if self._passing:
             return -math.inf
         return min(self._timers.next_due, self._overtime.next_due, self._groups.timers.next_due)
 
@@ -115,6 +117,8 @@ class Correlator:
         for name, record in decode_records(records):
             if isinstance(record, InhibitorEpisode):
                 episodes[name[0]] = record
+            elif isinstance(record, Passing):
+                self._passing[int(name[0])] = record
             elif isinstance(record, Group):
                 self._groups.started[name] = record
             else:
@@ -177,7 +181,8 @@ class Correlator:
         elif member is None:  # Its start has been released.
             if is_start:
                 self._counts[OVER_THE_CAP] += 1
-            self._send(address, firing, released(payload))
+            number, passing = len(self._passing), Passing(address.target, firing, released(payload))
+            self._passing[number] = self._unsaved["passing", str(number)] = passing
         elif not (is_start or member.end):
             self._save(member)
             if firing.status == "resolved":
@@ -220,6 +225,7 @@ class Correlator:
 
     def _advance(self, now: float, horizon: float, is_muted: IsMuted, behind: bool) -> list[Fired]:
         """Does all that is due by the `horizon`."""
+        outgoing = self._take_passing()
         due = list(self._overtime.take_due(horizon if behind else math.inf))
         for name in self._timers.take_due(horizon):
             if behind and self._members[name].request.unless:
@@ -231,19 +237,22 @@ class Correlator:
             if self._is_held(member, horizon, is_muted):
                 continue
             if (key := member.group_key) is None:
-                self._release(member)
+                outgoing += self._release(member)
             elif key in self._groups.started:
                 self._stop_waiting(member)
                 self._groups.join(key, member, now, is_muted)
                 self._note_grouped([member], self._groups.started[key].firing)
             else:
                 starting[key][member.name] = member
-        for key, members in starting.items():
-            self._start(key, members, now, is_muted)
-        self._outgoing += self._groups.poll(now, horizon, is_muted)
+        outgoing += [self._start(key, members, now, is_muted) for key, members in starting.items()]
+        outgoing += self._groups.poll(now, horizon, is_muted)
         self._inhibitors.expire(now)
-        outgoing, self._outgoing = self._outgoing, []
         return outgoing
+
+    def _take_passing(self) -> list[Fired]:
+        taken, self._passing = sorted(self._passing.items()), {}
+        self._unsaved.update({("passing", str(number)): None for number, _ in taken})
+        return [notice(each.sink, each.firing, each.payload) for _, each in taken]
 
     def _is_held(self, member: Member, horizon: float, is_muted: IsMuted) -> bool:
         """Returns whether a member that is due may not go out. It has then been held or dropped."""
@@ -276,24 +285,21 @@ class Correlator:
         holds = inhibitor is not None and (until > now or until == math.inf)
         return "inhibited" if holds else None, inhibitor, until
 
-    def _start(self, key: GroupKey, members: dict[Name, Member], now: float, is_muted: IsMuted) -> None:
+    def _start(self, key: GroupKey, members: dict[Name, Member], now: float, is_muted: IsMuted) -> Fired:
         """Starts a group with the members that are due, and with the later ones that nothing holds so far."""
         for name, member in self._waiting.get(key, {}).items():
             if name not in members and self._hindrance(member, now, is_muted)[0] is None:
                 members[name] = member
         for member in members.values():
             self._stop_waiting(member)
-        self._outgoing.append(start := self._groups.start(key, list(members.values()), now))
+        start = self._groups.start(key, list(members.values()), now)
         self._note_grouped(list(members.values()), start.firing)
+        return start
 
-    def _release(self, member: Member) -> None:
-        self._send(member.address, member.firing, member.payload)
-        if member.end:
-            self._send(member.address, *member.end)
+    def _release(self, member: Member) -> list[Fired]:
         self._forget(member)
-
-    def _send(self, address: Address, firing: Firing, payload: dict[str, Any]) -> None:
-        self._outgoing.append(Fired(firing, [(address, payload)], listed=False))
+        start = notice(member.sink, member.firing, member.payload)
+        return [start, notice(member.sink, *member.end)] if member.end else [start]
 
     def _review(self, phase: Phase) -> None:
         for name, member in self._members.items():

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from tocsin.engine.outputs import Address
-from tocsin.plugin import SECOND
+from tocsin.engine.outputs import Address, Fired
+from tocsin.plugin import SECOND, Firing
 
 ALERT = "ALERT"
 _REQUEST, _MARK = "correlate", "correlated"
@@ -51,6 +51,11 @@ def is_from_correlator(payload: Any) -> bool:
 
 def request_of(payload: dict[str, Any]) -> Request:
     return msgspec.convert(payload[_REQUEST], Request)
+
+
+def notice(sink: str, firing: Firing, payload: dict[str, Any]) -> Fired:
+    """Returns what the correlator hands out for a sink. It is not listed, since no rule has made it."""
+    return Fired(firing, [(Address(ALERT, sink), payload)], listed=False)
 
 
 def released(payload: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from tocsin.delivery.correlation import notices
-from tocsin.delivery.correlation.effects import ALERT
+from tocsin.delivery.correlation.effects import notice
 from tocsin.delivery.correlation.records import Group, GroupKey, Member, Name, Unsaved
 from tocsin.delivery.correlation.timers import Timers
 from tocsin.engine.outputs import Address, Fired
@@ -40,7 +40,7 @@ class Groups:
         else:
             for member in members:
                 self._forget(member)
-        return Fired(firing, [(members[0].address, payload)], listed=False)
+        return notice(key[0], firing, payload)
 
     def join(self, key: GroupKey, member: Member, now: float, is_muted: IsMuted) -> None:
         """Adds a member to a group that has started."""
@@ -80,7 +80,6 @@ class Groups:
             group, is_over = self.started[key], not self._open[key]
             members = [*self._open[key].values(), *self._ended[key]]
             audible = [member for member in members if not is_muted(member.address, member.firing)]
-            address = Address(ALERT, key[0])
             # An end says all there is to say, unless the group's worst member is one that nobody has heard of.
             is_urgent = bool(audible) and _is_urgent(group, notices.first_members(audible)[0], is_muted)
             if is_urgent or not is_over:
@@ -88,13 +87,13 @@ class Groups:
                 if is_urgent or (payload != group.payload and _next_update(group) <= horizon):
                     group.firing, group.payload = firing, payload
                     self._note_told(key, group, now)
-                    yield Fired(firing, [(address, payload)], listed=False)
+                    yield notice(key[0], firing, payload)
                 elif payload != group.payload:
                     self.timers.set(key, _next_update(group))
             if is_over:
                 firing, payload = notices.end_of(group, [member for member in audible if not is_urgent])
                 self._close(key)
-                yield Fired(firing, [(address, payload)], listed=False)
+                yield notice(key[0], firing, payload)
 
     def _enter(self, key: GroupKey, group: Group, member: Member) -> None:
         member.phase, member.inhibitor = "grouped", None

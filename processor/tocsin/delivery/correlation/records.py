@@ -94,8 +94,16 @@ class InhibitorEpisode(msgspec.Struct, omit_defaults=True, gc=False):
     ended_at: float = 0.0
 
 
-Record = Member | Group | InhibitorEpisode
-_KINDS: dict[str, Any] = {"member": Member, "group": Group, "inhibitor": InhibitorEpisode}
+class Passing(msgspec.Struct, gc=False):
+    """This effect is no member's, such as the end of a released alert. It only waits for the next poll."""
+
+    sink: str
+    firing: Firing
+    payload: dict[str, Any]
+
+
+Record = Member | Group | InhibitorEpisode | Passing
+_KINDS: dict[str, Any] = {"member": Member, "group": Group, "inhibitor": InhibitorEpisode, "passing": Passing}
 
 
 class Unsaved(dict[tuple[str, ...], Record | None]):
