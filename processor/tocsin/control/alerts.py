@@ -1,18 +1,22 @@
 """Acknowledges and resolves open alerts. Both go through here, whoever asks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
 from tocsin.control.open_alerts import OpenAlert, find_alert, open_alerts, prefix_of
-from tocsin.control.rules import NOTE_LENGTH, as_note
+from tocsin.control.rules import NOTE_LENGTH, Conflict, as_note
 from tocsin.kafka.client.cluster import Cluster, with_retries
-from tocsin.kafka.logs.acknowledgements import Acknowledgement, AcknowledgementLog, Kind
+from tocsin.kafka.logs.acknowledgements import MOST_EPISODES, Acknowledgement, AcknowledgementLog, Kind
 from tocsin.kafka.logs.tail import await_readers
 from tocsin.kafka.records.troubles import SEVERITIES
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
+
+MOST_RESOLVED = MOST_EPISODES // 10
+"""One command resolves at most this many members of a group, so that workers still remember all when they look."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,8 @@ class AlertOutcome:
     """This is true if somebody had done it already. The acknowledgement is then theirs."""
 
     def to_json(self) -> dict[str, Any]:
-        return self.acknowledgement.to_json() | {"key": self.alert.firing.key, "duplicate": self.duplicate}
+        about = {"episode": self.alert.firing.episode, "key": self.alert.firing.key}
+        return self.acknowledgement.to_json() | about | {"duplicate": self.duplicate}
 
 
 class AlertCommands:
@@ -43,23 +48,33 @@ class AlertCommands:
     def acknowledge(self, id: str, actor: str, note: str | None = None) -> AlertOutcome:
         """Stops an alert's reminders and its escalation, until it ends or its severity rises.
 
-        That holds for every delivery that begins after this returns.
+        That holds for every delivery that begins after this returns. An alert's group is acknowledged with it, since
+        that is what pages.
         """
-        return self._store("ack", self._find(id, note), actor, note)
+        alert = self._find(id, actor, note)
+        return self._store(alert, "ack", list(dict.fromkeys([*alert.groups, alert])), actor, note)
 
     def resolve(self, id: str, actor: str, note: str | None = None) -> AlertOutcome:
-        """Asks the workers to end an alert's episode. It returns once the request is stored."""
-        alert = self._find(id, note)
+        """Asks the workers to end an alert's episode, or those of a group's members. It doesn't wait for them."""
+        alert = self._find(id, actor, note)
         if not alert.is_of_a_rule and alert.firing.rule in SEVERITIES:
             raise UsageError(f"{alert} is one of the app's own troubles, which ends once it has gone: acknowledge it")
-        return self._store("resolve", alert, actor, note)
+        if not (episodes := [alert] if alert.is_of_a_rule else alert.members):
+            raise Conflict(f"{alert} has ended already, and its end is on its way")
+        if len(episodes) > MOST_RESOLVED:
+            raise UsageError(
+                f"{alert} has {len(episodes):,} alerts, and at most {MOST_RESOLVED:,} are resolved at once"
+            )
+        return self._store(alert, "resolve", episodes, actor, note)
 
     def acknowledgements(self) -> dict[str, Acknowledgement]:
         """Returns the acknowledgement that counts for each episode, oldest first. Some may have ended."""
         return dict(with_retries(self._log.catch_up).by_episode)
 
-    def _find(self, id: str, note: str | None) -> OpenAlert:
+    def _find(self, id: str, actor: str, note: str | None) -> OpenAlert:
         prefix_of(id, self._names.app)
+        if not actor.strip():
+            raise UsageError("say who you are: the actor can't be empty")
         if note and len(note) > NOTE_LENGTH:
             raise UsageError(f"a note has at most {NOTE_LENGTH:,} characters")
         if not with_retries(self._log.catch_up).exists:
@@ -69,13 +84,16 @@ class AlertCommands:
             )
         return find_alert(self._cluster, self._names, open_alerts(self._cluster, self._names, self._catalog), id)
 
-    def _store(self, kind: Kind, alert: OpenAlert, actor: str, note: str | None) -> AlertOutcome:
-        if not actor.strip():
-            raise UsageError("say who you are: the actor can't be empty")
-        episode, note = alert.firing.episode, as_note(note or "").strip() or None
-        new = Acknowledgement(kind, episode, alert.firing.rule, alert.severity, wall(), as_note(actor), note)
-        if new.adds_to(with_retries(self._log.catch_up).by_episode.get(episode)):
-            self._cluster.append(self._names.acknowledgements, new.encode())
+    def _store(
+        self, asked: OpenAlert, kind: Kind, alerts: Sequence[OpenAlert], actor: str, note: str | None
+    ) -> AlertOutcome:
+        """Appends a record for each of the alerts that nobody has done this to yet."""
+        who = wall(), as_note(actor), as_note(note or "").strip() or None
+        own = [Acknowledgement(kind, each.firing.episode, each.firing.rule, each.severity, *who) for each in alerts]
+        known = with_retries(self._log.catch_up).by_episode
+        if news := [each.encode() for each in own if each.adds_to(known.get(each.episode))]:
+            self._cluster.append(self._names.acknowledgements, *news)
         await_readers()
-        stored = with_retries(self._log.catch_up).by_episode.get(episode, new)
-        return AlertOutcome(alert, stored, duplicate=stored != new)
+        known = with_retries(self._log.catch_up).by_episode
+        won = [each for each in own if known.get(each.episode, each) == each]
+        return AlertOutcome(asked, won[-1] if won else known[own[-1].episode], duplicate=not won)

@@ -1,8 +1,9 @@
 """Finds the open alert that a person means by an id."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 
 from tocsin.common.errors import UsageError
 from tocsin.control.rules import Conflict
+from tocsin.delivery.correlation import records as correlation
 from tocsin.delivery.outbox.saved_alerts import alerts_in
 from tocsin.delivery.scheduling.state import KEY_PREFIX
 from tocsin.engine.rules.episodes import Episode
@@ -33,7 +35,7 @@ _ID = re.compile(r"(?:(?P<app>[\w.-]+)/)?(?P<id>[0-9a-fA-F]{1,64})(?:-[\w-]{1,80
 """PagerDuty's `dedup_key` has the app before an id, and a reminder's idempotency key has a number after it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class OpenAlert:
     """An open alert is an episode, as its rule and all its sinks know it."""
 
@@ -42,9 +44,13 @@ class OpenAlert:
     """This is the highest that it has for any sink."""
     is_of_a_rule: bool = False
     """A rule's state has the episode. That is not so for a group, or for one of the app's own troubles."""
+    groups: list["OpenAlert"] = field(default_factory=list, repr=False)
+    """People are paged for it through these groups. A group has itself here, and any like it at other sinks."""
+    members: list["OpenAlert"] = field(default_factory=list, repr=False)
+    """A group has these open alerts."""
 
     def __str__(self) -> str:
-        return _title(self.firing)
+        return f"the group {_title(self.firing)}" if self in self.groups else _title(self.firing)
 
 
 def find_alert(cluster: Cluster, names: Names, alerts: Mapping[str, OpenAlert], given: str) -> OpenAlert:
@@ -80,22 +86,47 @@ def prefix_of(given: str, app: str) -> str:
 
 def open_alerts(cluster: Cluster, names: Names, catalog: Catalog) -> dict[str, OpenAlert]:
     """Returns the open alerts of the last commits, by episode. It blocks while it reads the whole state topic."""
-    topic, wanted = app_topic(cluster, names, names.state), (KEY_PREFIX, *_KEY_RECORDS)
+    topic, wanted = app_topic(cluster, names, names.state), (KEY_PREFIX, correlation.KEY_PREFIX, *_KEY_RECORDS)
     partitions = with_retries(lambda: read_state(cluster, names.app, topic, lambda key: key.startswith(wanted)))
+    return alerts_of(partitions, catalog)
+
+
+def alerts_of(partitions: list[Records], catalog: Catalog) -> dict[str, OpenAlert]:
+    """Returns the open alerts in each partition's state records, by episode."""
     alerts: dict[str, OpenAlert] = {}
-
-    def add(firing: Firing, payloads: Iterable[Any], is_of_a_rule: bool) -> None:
-        alert = alerts.setdefault(firing.episode, OpenAlert(firing, None, is_of_a_rule))
-        alert.severity = max([alert.severity, *map(severity_of, payloads)], key=rank)
-
     alerting = {name for name, action in catalog.actions.items() if action.alerts}
     for episode in chain.from_iterable(map(_episodes_in, partitions)):
         if memos := [memo for action, memo in episode.memos if action.upper() in alerting]:
-            add(episode.opening, map(msgspec.json.decode, memos), True)
+            _add(alerts, episode.opening, map(msgspec.json.decode, memos)).is_of_a_rule = True
     for _, _, saved in chain.from_iterable(map(alerts_in, partitions)):
         if saved.phase in ("held", "committed", "sent"):
-            add(saved.firing, [saved.payload], False)
+            _add(alerts, saved.firing, [saved.payload])
+    for records in partitions:
+        _add_groups(alerts, records)
     return alerts
+
+
+def _add(alerts: dict[str, OpenAlert], firing: Firing, payloads: Iterable[Any]) -> OpenAlert:
+    alert = alerts.setdefault(firing.episode, OpenAlert(firing))
+    alert.severity = max([alert.severity, *map(severity_of, payloads)], key=rank)
+    return alert
+
+
+def _add_groups(alerts: dict[str, OpenAlert], records: Records) -> None:
+    """Adds the correlator's groups. Those that differ only in their sink are one outage, even if their ids differ."""
+    groups: dict[Any, dict[OpenAlert, None]] = defaultdict(dict)
+    members: dict[Any, dict[OpenAlert, None]] = defaultdict(dict)
+    for name, record in correlation.decode_records(records):
+        if isinstance(record, correlation.Group):
+            groups[name[1:]][_add(alerts, record.firing, [record.payload])] = None
+        elif isinstance(record, correlation.Member) and record.phase == "grouped" and (key := record.group_key):
+            if (member := alerts.get(record.firing.episode)) and member.is_of_a_rule:
+                members[key[1:]][member] = None
+    for outage, alike in groups.items():
+        for alert in (*alike, *members[outage]):
+            alert.groups += alike
+        for group in alike:
+            group.members += members[outage]
 
 
 def _episodes_in(records: Records) -> Iterator[Episode]:

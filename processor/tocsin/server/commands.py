@@ -48,7 +48,7 @@ class Commands:
         self._silences = cache(partial(SilenceCommands, cluster, names, catalog))
         self._alerts = cache(partial(AlertCommands, cluster, names, catalog))
         self._timelines = cache(partial(Timelines, cluster, names))
-        self._lock, self._trial_lock = Lock(), Lock()
+        self._lock, self._alerts_lock, self._trial_lock = Lock(), Lock(), Lock()
         self._plans: Topic | None = None
 
     @contextmanager
@@ -60,9 +60,14 @@ class Commands:
                 self._plans = plans
                 self._rules.cache_clear()
                 self._silences.cache_clear()
-                self._alerts.cache_clear()
                 self._timelines.cache_clear()
             yield
+
+    @contextmanager
+    def _on_alerts(self) -> Iterator[AlertCommands]:
+        """Holds a lock of their own for the commands on alerts, which read the whole state and so may take long."""
+        with self._alerts_lock:
+            yield self._alerts()
 
     def plan(self) -> Plan:
         with self._locked():
@@ -142,12 +147,12 @@ class Commands:
             return self._silences().end(id, actor).to_json(wall())
 
     def acknowledge(self, id: str, actor: str, note: str | None) -> Json:
-        with self._locked():
-            return self._alerts().acknowledge(id, actor, note).to_json()
+        with self._on_alerts() as alerts:
+            return alerts.acknowledge(id, actor, note).to_json()
 
     def resolve(self, id: str, actor: str, note: str | None) -> Json:
-        with self._locked():
-            return self._alerts().resolve(id, actor, note).to_json()
+        with self._on_alerts() as alerts:
+            return alerts.resolve(id, actor, note).to_json()
 
     def timeline(self, id: str) -> Json:
         """Returns an alert's timeline. An old one may take long, so it holds up no other command."""
@@ -156,8 +161,8 @@ class Commands:
         return timelines.of(id)
 
     def acknowledgements(self, limit: int) -> dict[str, Json]:
-        with self._locked():
-            return {each.episode: each.to_json() for each in list(self._alerts().acknowledgements().values())[-limit:]}
+        with self._on_alerts() as alerts:
+            return {each.episode: each.to_json() for each in list(alerts.acknowledgements().values())[-limit:]}
 
     def muted(self, hub: Hub) -> dict[str, str]:
         """Returns the id of the silence that mutes each open alert, by the alert's id."""

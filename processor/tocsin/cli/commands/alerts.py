@@ -77,5 +77,8 @@ def _report(outcome: "AlertOutcome", as_json: bool) -> None:
     words = f"{outcome.alert} {'was already' if outcome.duplicate else 'is'} {what} by {done.actor}"
     words += f" at {printing.to_the_second(done.time)}" if outcome.duplicate else ""
     words += f" ({done.note})" if done.note else ""
-    words += ": the worker that has it sends its end" if done.kind == "resolve" else ""
+    if done.kind == "resolve":
+        words += ": a worker sends its end"
+    elif groups := [str(group) for group in outcome.alert.groups if not outcome.alert.members]:
+        words += f", together with {' and '.join(dict.fromkeys(groups))}"
     printing.print_result(as_json, outcome.to_json(), words)

@@ -63,6 +63,7 @@ class Groups:
     def note_end(self, key: GroupKey, member: Member, now: float) -> None:
         group = self._unsaved["group", *key] = self.started[key]
         group.latest = max(group.latest, member.ended_at or 0)
+        group.reason = member.end[0].reason if member.end else None
         del self._open[key][member.name]
         if member.joined < group.notices:
             self._forget(member)

@@ -65,6 +65,7 @@ def end_of(group: Group, untold: Collection[Member]) -> Told:
     message = f"{_title(group.firing)}: {count} ended"
     id, annotations = _id(group.firing.episode, "end"), group.firing.annotations | {"message": message}
     firing = replace(group.firing, id=id, status="resolved", time=group.latest, annotations=annotations)
+    firing.reason = group.reason
     listed = {"count": 0, "total": group.total, "members": list(map(_listed, first_members(untold)))}
     return firing, group.payload | {"message": message, "group": listed}
 

@@ -81,6 +81,8 @@ class Group(msgspec.Struct, gc=False):
     """This many alerts have joined it."""
     latest: int = 0
     """This is the latest event time at which a member has opened or ended."""
+    reason: str | None = None
+    """The member that ended last gave this reason, such as who resolved it."""
 
 
 class InhibitorEpisode(msgspec.Struct, omit_defaults=True, gc=False):
