@@ -2,12 +2,14 @@
 
 import pytest
 
-from tests.support.driver import built_in
+from tests.support.driver import Driver, built_in
 from tests.support.local_worker import LocalWorker
 from tocsin.common.errors import RunError, UsageError
 from tocsin.control.alerts import AlertCommands
-from tocsin.control.open_alerts import OpenAlert, find_alert
+from tocsin.control.open_alerts import OpenAlert, alerts_of, find_alert
 from tocsin.control.rules import Conflict
+from tocsin.delivery.correlation.correlator import Correlator
+from tocsin.engine.outputs import Address, Fired
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.topics.app_topics import Names
 from tocsin.plugin import Firing
@@ -110,3 +112,38 @@ def test_a_resolved_episode_ends_once_across_crashes_and_a_new_one_may_open(rule
     assert story()[2:] == [("firing", None)]
     assert len({firing.episode for firing in worker.firings()}) == 3
     assert len(worker.firings()) == 4
+
+
+def test_a_member_acknowledges_its_group_and_a_group_resolves_its_members(monkeypatch):
+    def correlated(now):
+        for firing in driver.firings[len(taken) :]:
+            effects = [(Address(*effect[1:3]), effect[3]) for effect in driver.effects if effect[0] == firing.id]
+            correlator.take(Fired(firing, effects), now)
+            taken.append(firing)
+        return [fired.firing for fired in correlator.poll(now + 60)]
+
+    rule = "RULE high ON s WHEN v = 1 DO ALERT 'log' GROUP BY site ESCALATE TO 'boss' AFTER 15m"
+    driver = Driver(f"DECLARE k STRING KEY, ts TIMESTAMP, site STRING, v BIGINT STREAM s TOPIC 'in' TIME ts {rule}")
+    correlator, taken = Correlator(), []
+    driver.feed([("a", 1, "north", 1), ("b", 2, "north", 1), ("c", 3, "south", 1)]).checkpoint()
+    groups = {firing.key["site"]: firing.id for firing in correlated(0)}
+    state = driver.store | correlator.changes()
+    monkeypatch.setattr("tocsin.control.alerts.open_alerts", lambda *_: alerts_of([state], built_in()))
+    (a, b, c), alerts = (firing.id for firing in driver.firings), started(keys="")[1]
+
+    alerts.acknowledge(c, "bob")
+    assert alerts.acknowledge(groups["south"], "ann").duplicate
+    outcome = alerts.resolve(groups["north"][:8], "ann")
+    assert (str(outcome.alert), outcome.duplicate) == ("the group high for site=north", False)
+    done = alerts.acknowledgements()
+    assert {id: each.kind for id, each in done.items()} == {
+        c: "ack",
+        groups["south"]: "ack",
+        a: "resolve",
+        b: "resolve",
+    }
+
+    driver.engine.resolve([a, b], done[a].reason)
+    driver.advance(4)
+    ends = {(firing.episode, firing.status, firing.reason) for firing in correlated(100)}
+    assert ends == {(groups["north"], "resolved", "resolved by ann")}

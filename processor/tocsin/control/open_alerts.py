@@ -119,8 +119,9 @@ def _add_groups(alerts: dict[str, OpenAlert], records: Records) -> None:
     for name, record in correlation.decode_records(records):
         if isinstance(record, correlation.Group):
             groups[name[1:]][_add(alerts, record.firing, [record.payload])] = None
-        elif isinstance(record, correlation.Member) and record.phase == "grouped" and (key := record.group_key):
-            if (member := alerts.get(record.firing.episode)) and member.is_of_a_rule:
+        elif isinstance(record, correlation.Member) and (key := record.group_key):
+            member = alerts.get(record.firing.episode)
+            if member and member.is_of_a_rule and record.phase == "grouped":
                 members[key[1:]][member] = None
     for outage, alike in groups.items():
         for alert in (*alike, *members[outage]):
