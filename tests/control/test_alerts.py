@@ -43,6 +43,17 @@ def test_the_first_to_acknowledge_keeps_the_alert_by_whichever_id():
     assert list(alerts.acknowledgements()) == [id]
 
 
+def test_an_alert_that_has_risen_is_acknowledged_anew_by_its_updates_id():
+    rule = "RULE high ON s WHEN v > 0 DO ALERT 'log', ALERT 'log' SEVERITY CASE WHEN v > 1 THEN 'error' ELSE 'info' END"
+    worker, alerts = started(rule, keys="a")
+    assert alerts.acknowledge(worker.firings()[0].id, "ann").acknowledgement.severity == "info"
+    worker.send("a", v=2)
+    worker.run(3)
+    start, rise = worker.firings()
+    again = alerts.acknowledge(rise.id[:8], "bob").to_json()
+    assert (again["episode"], again["severity"], again["actor"]) == (start.id, "error", "bob")
+
+
 def test_what_names_no_open_alert_is_refused_with_the_cause():
     worker, alerts = started(HIGH + "RULE blip ON s WHEN v = 0 EACH DO ALERT 'log'")
     worker.send("a", 0, v=0)

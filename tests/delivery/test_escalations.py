@@ -36,7 +36,7 @@ class Acknowledging(Rig):
         return super().catch_up(), tuple(self.acknowledged.values())
 
     def is_acknowledged(self, firing, payload):
-        return firing.episode in self.acknowledged and self.acknowledged[firing.episode].covers(payload["severity"])
+        return firing.episode in self.acknowledged and self.acknowledged[firing.episode].holds_for(firing, payload)
 
     def minutes(self, count):
         return self.wait(count * 60, step=10)
@@ -62,6 +62,27 @@ def test_an_acknowledgement_stops_reminders_until_the_next_episode():
     rig.acknowledge("a").minutes(30).feed(a=0).feed(a=1).minutes(11)
     statuses = "firing", "firing", "resolved", "firing", "firing"
     assert rig.story == [(at, "a", status) for at, status in zip((0, 10, 45, 45, 55), statuses, strict=True)]
+
+
+RISING = "SEVERITY CASE WHEN v > 9 THEN 'critical' ELSE 'warning' END"
+
+
+def test_a_rise_brings_the_reminders_back_until_it_is_acknowledged_too():
+    rig = Acknowledging(f"RULE high ON s WHEN v > 0 DO ALERT 'pager' {RISING} REPEAT 10m").feed(a=1)
+    rig.acknowledge("a", "warning").minutes(30).feed(a=10).minutes(25).acknowledge("a", "critical").minutes(30)
+    assert [at for at, *_ in rig.story] == [0, 30, 40, 50]
+
+
+def test_a_rise_begins_the_wait_anew_only_if_the_alert_was_acknowledged():
+    rig = Acknowledging(f"{ESCALATES} {RISING}").feed(a=1, b=1).acknowledge("a", "warning").minutes(10)
+    rig.feed(a=10, b=10).minutes(30)
+    assert rig.story == [(15, "b", "firing"), (25, "a", "firing")]
+    assert {notice.severity for _, notice in rig.sent} == {"critical"}
+
+
+def test_a_fixed_severity_stays_acknowledged_beside_a_computed_one():
+    rig = Acknowledging(f"RULE high ON s WHEN v > 0 DO ALERT 'other' {RISING}, ALERT 'pager' REPEAT 10m").feed(a=1)
+    assert rig.acknowledge("a", "warning").minutes(30).story == [(0, "a", "firing")]
 
 
 def test_the_wait_begins_anew_after_a_silence():

@@ -37,6 +37,8 @@ WRITER = bearer(MADE.write)
     ("tokens", "line", "headers", "status"),
     [
         (MADE, "POST /api/silences/add", {}, 403),
+        (MADE, "POST /api/alerts/ack", {}, 403),
+        (MADE, "POST /api/alerts/resolve", {}, 403),
         (MADE, "POST /api/silences/add", bearer(WRITE), 403),
         (MADE, f"POST /api/silences/add?token={MADE.write}", {}, 403),
         (MADE, "POST /api/query", {}, 200),

@@ -41,7 +41,7 @@ class OpenAlert:
 
     firing: Firing
     severity: str | None = None
-    """This is the highest that it has for any sink."""
+    """This is the highest that it has for any sink. If some are computed, and so may rise, only those count."""
     is_of_a_rule: bool = False
     """A rule's state has the episode. That is not so for a group, or for one of the app's own troubles."""
     groups: list["OpenAlert"] = field(default_factory=list, repr=False)
@@ -97,7 +97,8 @@ def alerts_of(partitions: list[Records], catalog: Catalog) -> dict[str, OpenAler
     alerting = {name for name, action in catalog.actions.items() if action.alerts}
     for episode in chain.from_iterable(map(_episodes_in, partitions)):
         if memos := [memo for action, memo in episode.memos if action.upper() in alerting]:
-            _add(alerts, episode.opening, map(msgspec.json.decode, memos)).is_of_a_rule = True
+            alerts[episode.opening.episode] = OpenAlert(episode.opening, is_of_a_rule=True)
+            _add(alerts, episode.opening, map(msgspec.json.decode, memos))
     for _, _, saved in chain.from_iterable(map(alerts_in, partitions)):
         if saved.phase in ("held", "committed", "sent"):
             _add(alerts, saved.firing, [saved.payload])
@@ -108,7 +109,8 @@ def alerts_of(partitions: list[Records], catalog: Catalog) -> dict[str, OpenAler
 
 def _add(alerts: dict[str, OpenAlert], firing: Firing, payloads: Iterable[Any]) -> OpenAlert:
     alert = alerts.setdefault(firing.episode, OpenAlert(firing))
-    alert.severity = max([alert.severity, *map(severity_of, payloads)], key=rank)
+    computed = alert.firing.annotations.get("severity") if alert.is_of_a_rule else None
+    alert.severity = computed if rank(computed) else max([alert.severity, *map(severity_of, payloads)], key=rank)
     return alert
 
 

@@ -17,7 +17,7 @@ from tocsin.delivery.policy.silences import Silences
 from tocsin.engine.outputs import Address
 from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster, with_retries
-from tocsin.kafka.logs.acknowledgements import AcknowledgementLog, severity_of
+from tocsin.kafka.logs.acknowledgements import AcknowledgementLog
 from tocsin.kafka.logs.rules import RuleChange, RuleLog
 from tocsin.kafka.logs.silences import SilenceLog
 from tocsin.kafka.logs.tail import FRESH_SECONDS
@@ -65,7 +65,7 @@ class KafkaPolicy(DeliveryPolicy):
 
     def is_acknowledged(self, firing: Firing, payload: Any) -> bool:
         found = self._acknowledgements.by_episode.get(firing.episode)
-        return found is not None and found.covers(severity_of(payload))
+        return found is not None and found.holds_for(firing, payload)
 
     def describe_stop(self, reason: str, firing: Firing) -> dict[str, Any]:
         silence = self._silences.muting(firing) if reason == MUTED else None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics.app_topics import Names
-from tocsin.plugin import format_time
+from tocsin.plugin import Firing, format_time
 from tocsin.schemas import avro
 
 MOST_EPISODES = 100_000
@@ -44,6 +44,10 @@ class Acknowledgement:
     def covers(self, severity: str | None) -> bool:
         """Returns whether it still holds for the alert, which has this severity now."""
         return self.kind == "resolve" or rank(severity) <= rank(self.severity)
+
+    def holds_for(self, firing: Firing, payload: Any) -> bool:
+        """Returns whether it holds at one sink. Only an update can have raised the severity there."""
+        return not firing.update or self.covers(severity_of(payload))
 
     def adds_to(self, earlier: "Acknowledgement | None") -> bool:
         """Returns whether it takes the place of the episode's earlier one. Otherwise whoever came first keeps it."""
