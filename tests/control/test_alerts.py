@@ -44,7 +44,7 @@ def test_the_first_to_acknowledge_keeps_the_alert_by_whichever_id():
 
 
 def test_an_alert_that_has_risen_is_acknowledged_anew_by_its_updates_id():
-    rule = "RULE high ON s WHEN v > 0 DO ALERT 'log', ALERT 'log' SEVERITY CASE WHEN v > 1 THEN 'error' ELSE 'info' END"
+    rule = "RULE high ON s WHEN v > 0 DO ALERT 'x', ALERT 'y' SEVERITY CASE WHEN v > 1 THEN 'error' ELSE 'info' END"
     worker, alerts = started(rule, keys="a")
     assert alerts.acknowledge(worker.firings()[0].id, "ann").acknowledgement.severity == "info"
     worker.send("a", v=2)
