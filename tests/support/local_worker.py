@@ -47,20 +47,25 @@ class Pages:
 class LocalWorker:
     """Runs a plan that reads the topic `in`, as the app `app`."""
 
-    def __init__(self, text, partitions=1):
-        self.clock = ManualClock()
+    def __init__(self, text, partitions=1, began=1_750_000_000, skipped=0):
+        """With `skipped`, the topic has so many records already, and the app begins at its end."""
+        self.clock = ManualClock(began)
         self.kafka = MemoryKafka(self.clock)
         self.kafka.partitions["in"] = partitions
         self.pages = Pages(self.kafka)
-        self._plan = check(text, built_in())
+        self._plan, self._beginning = check(text, built_in()), "end" if skipped else "start"
+        for _ in range(skipped):
+            self.send("skipped")
         self.restart()
 
     def restart(self, text=None):
         """Sets up a new worker, perhaps of another plan. The old one gets no last commit, as if it had been killed."""
         self._plan = check(text, built_in()) if text else self._plan
         plan, cluster, self.vitals = self._plan, Cluster(self.kafka), Vitals(Summary())
-        codecs, destinations = Codecs(plan, {}, self.vitals.summary), Destinations(plan.catalog, "app", None, {})
-        options = Options("start", False, None, {}, [], Waits(), None)
+        codecs = Codecs(plan, {}, self.vitals.summary)
+        destinations = Destinations(plan.catalog, "app", None, {"log": self.pages})
+        warm_up = 0 if self._beginning == "end" else None  # The stand-ins can't serve a warming.
+        options = Options(self._beginning, False, None, {}, ["ALERT", "DUMP"], Waits(), warm_up)
         set_up = set_up_app(plan, Held({}, {}), codecs, cluster, destinations, options, self.vitals, self.clock)
         self._worker = Worker(set_up, self.pages, self.vitals)
 

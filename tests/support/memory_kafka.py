@@ -22,14 +22,14 @@ RECORDS_A_FETCH, SECONDS_A_FETCH = 10, 1 / 64
 class ManualClock(Clock):
     """Moves only while the worker sleeps or fetches. Work on another thread takes no time."""
 
-    def __init__(self):
-        self.seconds = 0.0
+    def __init__(self, began=1_750_000_000):
+        self.seconds, self._began = 0.0, began
 
     def monotonic(self):
         return self.seconds
 
     def wall(self):
-        return round((1_750_000_000 + self.seconds) * 10**6)
+        return round((self._began + self.seconds) * 10**6)
 
     def sleep(self, seconds):
         self.seconds += seconds

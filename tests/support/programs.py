@@ -27,7 +27,7 @@ _FROM_CONDA_FORGE = {
     "etcd": ("etcd=3.4.16",),
     "docker-compose": ("docker-compose=5.5.1",),
 }
-_FROM_DEBIAN = {"prometheus-alertmanager": "prometheus-alertmanager", "promtool": "prometheus"}
+_FROM_DEBIAN = {"prometheus-alertmanager": "prometheus-alertmanager", "promtool": "prometheus", "nginx": "nginx"}
 
 
 class FetchError(RuntimeError):
@@ -39,7 +39,7 @@ def program(name: str) -> str:
     if found := shutil.which(name):
         return found
     if package := _FROM_DEBIAN.get(name):
-        return str(cached(package, partial(_unpack_from_debian, name, package)) / "usr/bin" / name)
+        return str(next(cached(package, partial(_unpack_from_debian, name, package)).glob(f"usr/*bin/{name}")))
     specs = _FROM_CONDA_FORGE[name]
     folder = specs[0].replace("=", "-")
     return str(cached(folder, partial(_install_from_conda_forge, name, specs, folder)) / "bin" / name)

@@ -1,4 +1,4 @@
-"""A real Alertmanager and a real S3 server, on loopback. Each keeps its address when it is started again."""
+"""A real Alertmanager, S3 server and nginx, on loopback. Each keeps its address when it is started again."""
 
 import json
 import socket
@@ -86,6 +86,30 @@ class Alertmanager(_Server):
 
     def _ready(self):
         return httpx.get(f"{self.url}/-/ready").is_success
+
+
+class Nginx(_Server):
+    """Speaks TLS, with a certificate of its own making. Call `start` with the lines of its `server` block."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        [self._port] = free_ports(1)
+        self.url = f"https://{HOST}:{self._port}"
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
+        request = [program("openssl"), "req", "-x509", *key, "-subj", f"/CN={HOST}", "-out", "certificate.pem"]
+        subprocess.run(request, cwd=folder, check=True, capture_output=True)
+        self._command = [program("nginx"), "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+
+    def start(self, locations):
+        scratch = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        tls = f"listen {HOST}:{self._port} ssl; ssl_certificate certificate.pem; ssl_certificate_key key.pem;"
+        http = f"access_log off; {scratch} server {{ {tls} location / {{ return 404; }} {locations} }}"
+        main = "daemon off; master_process off; pid nginx.pid; events {}"
+        (self.folder / "nginx.conf").write_text(f"{main} http {{ {http} }}")
+        return super().start()
+
+    def _ready(self):
+        return httpx.get(self.url, verify=False, trust_env=False).status_code == 404
 
 
 class SeaweedFS(_Server):

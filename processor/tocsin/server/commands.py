@@ -1,14 +1,11 @@
 """Offers the commands on stored rules, silences and alerts to the HTTP API and the MCP tools."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, partial
 from threading import Lock
 from typing import Any
-
-import msgspec
 
 from tocsin.backtest.stored_rules import DryRunner
 from tocsin.backtest.times import parse_moment, parse_silence
@@ -18,20 +15,16 @@ from tocsin.control.alerts import AlertCommands
 from tocsin.control.rules import RuleCommands
 from tocsin.control.silences import SilenceCommands
 from tocsin.control.timelines import Timelines
-from tocsin.delivery.policy.silences import Silences
 from tocsin.diagnostics.summary import Summary
 from tocsin.kafka.client.cluster import Cluster, Topic
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.model.plan import Plan
-from tocsin.plugin import Firing
 from tocsin.server.descriptions import describe_rule
-from tocsin.server.queries.hub import Hub
+from tocsin.server.trial_firings import TrialFirings
 
 Json = dict[str, Any]
-
-_MOST_FIRINGS_SHOWN = 100
 
 
 class Commands:
@@ -107,16 +100,16 @@ class Commands:
 
         It may take long, so it holds up no other command. Only one runs, since it shares this process's core.
         """
-        latest: deque[Firing] = deque(maxlen=_MOST_FIRINGS_SHOWN)
+        fired = TrialFirings()
         if not self._trial_lock.acquire(blocking=False):
             raise RunError("another dry run is under way: try again when it is done")
         try:
             trials = DryRunner(self._open_rules, self._registry, Summary(), processes=1)
-            found = trials.dry_run(text, _since(since), latest.extend)
+            found = trials.dry_run(text, _since(since), fired.add)
         finally:
             self._trial_lock.release()
         counts = {"firings": found.firings, "keys": found.keys, "current_firings": found.current_firings}
-        return {"summary": str(found), **counts, "notes": found.notes, "latest": [each.to_json() for each in latest]}
+        return {"summary": str(found), **counts, "notes": found.notes, **fired.to_json(found.since, wall())}
 
     def replay(self, rule: str, actor: str, since: str | None) -> Json:
         with self._locked():
@@ -164,20 +157,10 @@ class Commands:
         with self._on_alerts() as alerts:
             return {each.episode: each.to_json() for each in list(alerts.acknowledgements().values())[-limit:]}
 
-    def muted(self, hub: Hub) -> dict[str, str]:
-        """Returns the id of the silence that mutes each open alert, by the alert's id."""
+    def check_silence(self, rule: str | None, where: str | None) -> None:
+        """Raises whatever `add_silence` would for this rule and condition."""
         with self._locked():
-            active = [silence for silence in self._silences().current() if silence.state(wall()) == "active"]
-        tests = {silence.id: Silences(hub.state.plan, [silence]).mute for silence in active}
-        if not active:
-            return {}
-        muted = {}
-        for row in hub.answer('SELECT id, rule, stream, key, record FROM "@alerts"')["rows"]:
-            key, record = msgspec.json.decode(row["key"]), msgspec.json.decode(row["record"])
-            firing = Firing(row["id"], row["id"], row["rule"], row["stream"], key, 0, 0, "firing", record)
-            if silence := next((id for id, mutes in tests.items() if mutes(firing)), None):
-                muted[firing.id] = silence
-        return muted
+            self._silences().covered(rule, where)
 
 
 def _since(text: str | None) -> int | None:

@@ -1,4 +1,4 @@
-"""This module turns a checked condition into a test of firings."""
+"""This module turns a checked expression into a function of firings."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,13 @@ from tocsin.plugin import Field, Firing, converter
 
 
 def compile_match(stream: Stream, condition: Expression) -> Callable[[Firing], bool]:
-    """Returns a function that says whether a firing of the stream meets the condition.
+    """Returns a function that says whether a firing of the stream meets the condition."""
+    function = compile_value(stream, condition)
+    return lambda firing: bool(function(firing))
+
+
+def compile_value(stream: Stream, expression: Expression) -> Callable[[Firing], Any]:
+    """Returns a function that computes the expression from the key and the record of a firing of the stream.
 
     A value that the firing lacks, or has as another type since the plan was edited, is NULL.
     """
@@ -26,10 +32,9 @@ def compile_match(stream: Stream, condition: Expression) -> Callable[[Firing], b
         for column in (*(Column(name, value) for name, value in stream.keys.items()), *stream.columns):
             read = Lazy(kind_of_value(column.value), call_python, partial(_read, column), [firing])
             expressions.fields[column.value.stream, column.value.position] = read
-        return expressions.value(condition)
+        return expressions.value(expression)
 
-    function = function_of(plan)
-    return lambda firing: bool(function(firing))
+    return function_of(plan)
 
 
 def _read(column: Column, firing: Firing) -> Any:

@@ -1,6 +1,7 @@
 // A box for a rule's text, which the server checks as it is typed.
 
-import { on, put, sentence, trouble } from "./parts.js";
+import { on, sentence, trouble } from "./parts.js";
+import { put } from "./redraw.js";
 import { call } from "./server.js";
 
 // The marks lie under a textarea with no background, in a copy of its text. Columns count code points.
@@ -12,20 +13,21 @@ function marked(text, mistake) {
 }
 
 // `onChecked` gets what the server makes of the text, or null while that is unknown or the text is wrong.
-export function editor(text, onChecked) {
+export function editor(text, signal, onChecked) {
   const area = html("textarea", { "aria-label": "Rule", spellcheck: "false", autocapitalize: "off" });
   const copy = html("pre", { "aria-hidden": true }), verdict = html("div", { class: "verdict" });
   let timer;
 
   async function check() {
-    const text = area.value, answer = await call("rules/check", { text }).catch((error) => error);
-    if (text !== area.value) return;
+    const text = area.value, answer = await call("rules/check", { text }, signal).catch((error) => error);
+    if (signal.aborted || text !== area.value) return;
     const [mistake] = answer.mistakes ?? [];
     if (mistake) {
       put(copy, marked(text, mistake), "\n");
       put(verdict, trouble(`line ${mistake.line}: ${mistake.message}${mistake.hint ? `. ${sentence(mistake.hint)}` : ""}`));
     } else if (answer instanceof Error) {
       put(verdict, trouble(answer.message));
+      if (!(answer.status < 500)) timer = setTimeout(check, 2000);  // The fault is not the text's, and may pass.
     } else {
       put(verdict, html("p", { class: "fine" }, `No mistakes. It fires ${answer.episodic ? "once an episode" : "on each record"}, for each key of ${answer.stream}.`));
       onChecked(answer);
@@ -39,7 +41,11 @@ export function editor(text, onChecked) {
     timer = setTimeout(check, delay);
   }
   on(area, "input", () => changed(350));
-  const set = (text) => ((area.value = text), changed(0));
-  queueMicrotask(() => set(text));
+  function set(text) {
+    area.value = text;
+    changed(0);
+  }
+  area.value = text;
+  queueMicrotask(() => changed(0));
   return { node: [html("div", { class: "editor" }, copy, area), verdict], set, text: () => area.value };
 }

@@ -1,72 +1,78 @@
-// One firing, with its record and its dump.
+// The panel of one alert: how its episode stands now, its record and its dump.
 
-import { age, badge, button, count, nothing, on, pairs, put, spell, table, time, trouble } from "./parts.js";
-import { call, parse, repeat } from "./server.js";
-import { silenceFor } from "./silences.js";
+import { addressOf } from "./address.js";
+import { age, time } from "./clock.js";
+import { dumpOf } from "./dump.js";
+import { literal } from "./language.js";
+import { closeButton } from "./panel.js";
+import { badge, nothing, pairs, spell } from "./parts.js";
+import { keyedList, put } from "./redraw.js";
+import { parse, poll, watch } from "./server.js";
+import { silenceFor } from "./silence-form.js";
 
-export function openFiring(row, context) {
-  const closed = new AbortController(), key = parse(row.key), evidence = html("div");
-  const link = (href, label) => html("a", { class: "button", href }, label);
-  const sheet = html("dialog", { "aria-label": "Firing" }, html("div", {},
-    html("div", { class: "title" },
-      html("h1", {}, row.rule), badge(row.status ?? "firing"), badge(row.severity),
-      html("span", { class: "actions" },
-        context.app.may_write && link(silenceFor(row.rule, key), "Silence…"),
-        link(`#rules?${new URLSearchParams({ rule: row.rule })}`, "Rule"), button("Close", "", () => sheet.close()))),
-    (row.reason ?? row.message) && html("p", { class: "message" }, row.reason ?? row.message),
-    html("p", { class: "about" }, pairs(key), "on ", row.stream, " at ", time(row.time), " UTC", row.since && [", open for ", age(row.since)]),
-    html("dl", {}, Object.entries(parse(row.record)).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, spell(value))))),
-    evidence,
-    html("p", { class: "remark" }, "Firing ", html("code", {}, row.id))));
-  on(sheet, "click", (event) => event.target === sheet && sheet.close());
-  on(sheet, "close", () => (closed.abort(), sheet.remove()));
-  context.signal.addEventListener("abort", () => sheet.close(), { signal: closed.signal });
-  document.body.append(sheet);
-  sheet.showModal();
-  if (row.dump) showDump(row, evidence, closed.signal);
-}
+const FIELDS = "rule, stream, severity, message, id, dump, key, record";
 
-// The page that a notice links to. It needs only the dump, so it works long after the firing has left the console's lists.
-export function dump({ options, signal }) {
-  const node = html("div"), path = options.get("path") ?? "";
-  showDump({ dump: path }, node, signal);
-  return [html("p", { class: "about" }, html("code", {}, path)), node];
-}
+// An episode has the id of the firing that opened it.
+export function firingPanel({ app, signal }, episode) {
+  const summary = html("div"), evidence = html("div");
+  const show = keyedList(summary, (standing) => html("div", {}, standing.first ? describe(standing, app) : unknown(standing)));
+  let open, firings, first, isMuted = false, wasOpen = false, hasDump = false;
 
-// A dump is written once its last record has come, so it is asked for until it is there.
-function showDump(row, node, signal) {
-  const path = `dumps/${row.dump.split("/").map(encodeURIComponent).join("/")}`, done = new AbortController();
-  const download = html("a", { class: "button", href: `api/${path}?form=file` }, "Download");
-  const title = (...about) => html("div", { class: "title part" }, html("h2", {}, "Dump"), about);
-  if (!row.dump.endsWith(".avro")) return put(node, title(html("span", { class: "about" }, "raw, so it can't be drawn"), download));
-  repeat(2, AbortSignal.any([signal, done.signal]), async () => {
-    try {
-      const dump = await call(`${path}?form=chart`), clock = html("span", { class: "clock" }), chart = html("div");
-      done.abort();
-      put(node,
-        title(html("span", { class: "about" }, `${count(dump.count, "record")} of ${dump.stream}`),
-          !dump.complete && badge("incomplete", "warn"), html("span", { class: "actions" }, clock, download)),
-        !row.id && html("p", { class: "about" }, html("b", {}, dump.firing.rule), " fired for ", pairs(dump.firing.key), " at ", plainTime(dump.firing.time), " UTC"),
-        row.id && row.status !== "resolved" && dump.firing.id !== row.id && trouble("this is the dump of another firing, which has the same file"),
-        chart, records(dump));
-      const follow = (at) => (clock.textContent = placeOn(dump.chart, at));
-      const draw = () => dump.chart && put(chart, drawChart(dump.chart, chart.clientWidth, follow, () => {}));
-      addEventListener("resize", draw, { signal });
-      draw();
-    } catch (error) {
-      const why = "It is written once its last record has come. RETENTION may also have removed it, or the server's [dumps] url may not be the workers'.";
-      put(node, title(), error.status === 404 ? html("div", { class: "box" }, nothing("Waiting for the dump", why)) : trouble(error.message));
+  function draw() {
+    const isLoaded = Boolean(open && firings);
+    const end = firings?.find(({ status }) => status === "resolved");
+    if (isLoaded) first = open[0] ?? first ?? firings[0];
+    wasOpen ||= Boolean(open?.length);
+    // In a storm the end may be pushed out of the latest 1,000 firings. A firing that is no alert never has one.
+    const status = end ? "resolved" : open?.length ? "firing" : wasOpen ? "resolved" : "fired";
+    show([["alert", { isLoaded, first, end, status, isSilenced: status === "firing" && isMuted }]]);
+    if (first?.dump && !hasDump) {
+      hasDump = true;
+      put(evidence, dumpOf(first.dump, episode, signal));
     }
+  }
+
+  function follow(query, take) {
+    watch(query, signal, {
+      onAnswer({ rows }) {
+        take([...rows.values()]);
+        draw();
+      },
+    });
+  }
+  follow(`SELECT since AS time, ${FIELDS} FROM "@alerts" WHERE id = ${literal(episode)}`, (rows) => (open = rows));
+  follow(`SELECT time, status, reason, ${FIELDS} FROM "@firings" WHERE episode = ${literal(episode)}`, (rows) => (firings = rows));
+  poll("silences/muted", 3, signal, (muted) => {
+    isMuted = Object.hasOwn(muted, episode);
+    draw();
   });
+  draw();
+  return [summary, evidence, html("p", { class: "remark" }, "Episode ", html("code", {}, episode))];
 }
 
-function records(dump) {
-  const fired = (record) => dump.stream === dump.firing.stream && record.index === dump.firing.index;
-  const columns = [
-    ["#", (record) => [fired(record) && badge("fired", "bad"), ` ${record.index}`], "figure"],
-    ["Time (UTC)", (record) => plainTime(record.time)],
-    ...dump.columns.map(({ name }) => [name, (record) => spell(record.record[name]), "clipped"]),
+function unknown({ isLoaded }) {
+  return [
+    html("div", { class: "title" }, html("span", { class: "actions" }, closeButton())),
+    isLoaded && nothing("This alert is not open", "Nor is it among the latest 1,000 firings. The command tocsin firings lists older ones."),
   ];
-  const title = dump.count > dump.records.length ? `The ${dump.records.length} records nearest the firing` : "Records";
-  return html("details", dump.chart ? {} : { open: "" }, html("summary", {}, title), table(columns, dump.records));
 }
+
+function describe({ first, end, status, isSilenced }, app) {
+  const key = parse(first.key), link = (href, label) => html("a", { class: "button", href }, label);
+  const isOpen = status === "firing";
+  return [
+    html("div", { class: "title" },
+      html("h1", {}, first.rule), badge(status), badge(first.severity), isSilenced && badge("silenced"),
+      html("span", { class: "actions" },
+        app.may_write && link(silenceFor(first.rule, key), "Silence…"),
+        link(addressOf("rules", { rule: first.rule }), "Rule"), closeButton())),
+    first.message && html("p", { class: "message" }, first.message),
+    html("p", { class: "about" }, pairs(key), "on ", first.stream, " at ", time(first.time), " UTC", isOpen && [", open for ", age(first.time)]),
+    isSilenced && html("p", { class: "notice" }, "A ", html("a", { href: "#silences" }, "silence"), " holds this alert's notices back."),
+    first.id !== end?.id && recordOf(first),
+    end && [html("p", { class: "fine" }, "Resolved at ", time(end.time), " UTC", end.reason ? `: ${end.reason}` : "."), recordOf(end)],
+  ];
+}
+
+const recordOf = (row) =>
+  html("dl", {}, Object.entries(parse(row.record)).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, spell(value)))));

@@ -1,75 +1,85 @@
-// The bar at the top, and which page is under it.
+// Start here. This shows the page and the panel that the address names, under the bar of tabs.
+//
+// A page or a panel is a function that takes a context and returns nodes. The context has `app`, which is the answer of
+// /api/app, and `signal`, which aborts when the nodes are taken away. To add one, name it in PAGES or PANELS.
 
+import { account } from "./account.js";
+import { onAddress, option, pageAddress, pageName } from "./address.js";
 import { alerts, firings } from "./alerts.js";
+import { setClock } from "./clock.js";
+import { dumpPage } from "./dump.js";
 import { explore } from "./explore.js";
-import { dump } from "./firing.js";
-import { duration, nothing, on, put, sentence } from "./parts.js";
+import { firingPanel } from "./firing.js";
+import { onFreshness, onLost } from "./freshness.js";
+import { showPanel } from "./panel.js";
 import { partitions } from "./partitions.js";
+import { nothing, on, sentence } from "./parts.js";
+import { put } from "./redraw.js";
 import { rules } from "./rules.js";
-import { call, repeat, watch } from "./server.js";
+import { call, watch } from "./server.js";
 import { silences } from "./silences.js";
 
-const TABS = { alerts, firings, rules, silences, explore, partitions }, PAGES = { ...TABS, dump };
-const STALE_AFTER = 15 * SECOND;
-const [page, tabs, freshness, banner] = ["page", "tabs", "freshness", "banner"].map((id) => document.getElementById(id));
-const open = html("b", { class: "badge bad", hidden: "" }), forever = new AbortController().signal;
-let app, shown, latest = null, advancedAt = Date.now(), connected = false, unowned = 0;
+const TABS = { alerts, firings, rules, silences, explore, partitions };
+const PAGES = { ...TABS, dump: dumpPage };
+// A panel lies over any page whose address has its option, as in #firings?alert=ID. It also gets that option's value.
+const PANELS = { alert: firingPanel };
 
-function show() {
-  const [wanted, search] = location.hash.slice(1).split("?"), name = Object.hasOwn(PAGES, wanted) ? wanted : "alerts";
-  const options = new URLSearchParams(search);
-  put(tabs, Object.keys(TABS).map((each) => html("a", { href: `#${each}`, "aria-current": each === name }, sentence(each), each === "alerts" && open)));
+const element = (id) => document.getElementById(id);
+const openAlerts = html("b", { class: "badge bad", hidden: "" });
+let app, shown;
+
+function show({ anew = false } = {}) {
+  const name = Object.hasOwn(PAGES, pageName()) ? pageName() : "alerts";
+  put(element("tabs"), Object.keys(TABS).map((tab) =>
+    html("a", { href: `#${tab}`, "aria-current": tab === name }, sentence(tab), tab === "alerts" && openAlerts)));
   if (!app) return;
-  shown?.abort();
-  shown = new AbortController();
-  const remember = (option, value) => (options.set(option, value), history.replaceState(null, "", `#${name}?${options}`));
-  const go = (hash) => (location.hash === hash ? show() : (location.hash = hash));
-  put(page, PAGES[name]({ app, options, remember, go, signal: shown.signal }));
+  if (anew || !shown) {
+    shown?.abort();
+    shown = new AbortController();
+    put(element("page"), PAGES[name]({ app, signal: shown.signal }));
+  }
+  const panel = Object.keys(PANELS).find(option);
+  showPanel(panel, panel && option(panel), (signal) => PANELS[panel]({ app, signal }, option(panel)));
 }
 
 async function loadApp() {
+  const before = app;
   try {
-    const before = app;
     app = await call("app");
-    put(document.getElementById("app"), app.app);
-    if (before?.plan !== app.plan) show();
   } catch (error) {
-    if (!app) put(page, html("div", { class: "box" }, nothing("Waiting for the app", sentence(error.message))));
+    if (!app) put(element("page"), html("div", { class: "box" }, nothing("Waiting for the app", sentence(error.message))));
+    return;
   }
+  setClock(app.now);
+  put(element("app"), app.app);
+  put(element("account"), account(app));
+  if (before?.plan !== app.plan || before.may_write !== app.may_write) show({ anew: true });
 }
 
-// An empty list of alerts must never pass for good news when it is only old. The clocks may differ, so this goes by our own.
-function showFreshness() {
-  const waited = Date.now() - advancedAt, isStale = !connected || waited > STALE_AFTER, lag = latest?.lag;
-  freshness.className = isStale ? "bad" : unowned ? "warn" : "good";
-  freshness.title = latest ? `Committed data as of ${plainTime(latest.as_of)} UTC` : "";
-  put(freshness, html("i", { class: "dot" }), isStale ? "Not live" : "Live", !isStale && lag && html("small", {}, `lag ${lag.toLocaleString("en")}`));
-  const warning = latest && isStale
-    ? `${connected ? "The server gets nothing from Kafka" : "No connection to the server"}. What you see is ${duration(waited)} old.`
-    : unowned && `No worker runs ${unowned === 1 ? "one partition" : `${unowned} partitions`}, so nothing there can fire.`;
-  banner.hidden = !warning;
-  if (banner.textContent !== warning) put(banner, warning);
-}
-
-watch('SELECT COUNT(*) AS n FROM "@alerts"', forever, {
+// A snapshot comes at the start, after a lost connection, and when another plan is deployed.
+watch('SELECT COUNT(*) AS n FROM "@alerts"', new AbortController().signal, {
   onAnswer({ rows, isSnapshot }) {
     const [{ n }] = rows.values();
-    put(open, n.toLocaleString("en")).hidden = !n;
+    put(openAlerts, n.toLocaleString("en")).hidden = !n;
     document.title = `${n ? `(${n}) ` : ""}Tocsin`;
     if (isSnapshot) loadApp();
   },
-  onFreshness(now) {
-    if (now.as_of !== latest?.as_of) advancedAt = Date.now();
-    [latest, connected] = [now, true];
-    showFreshness();
+  onFreshness,
+  onLost(reason) {
+    onLost(reason);
+    loadApp();
   },
-  onLost: () => ((connected = false), loadApp()),
 });
-repeat(15, forever, () => call("status").then((status) => (unowned = status.partitions.filter(({ owner }) => !owner).length), () => {}));
-setInterval(showFreshness, 1000);
-on(window, "hashchange", show);
+
+// Opening or closing a panel leaves the page under it as it is.
+onAddress((before, after) => {
+  const [old, wanted] = [before, after].map((address) => pageAddress(address, Object.keys(PANELS)));
+  show({ anew: old !== wanted });
+});
 on(window, "keydown", (event) => {
   const filter = document.querySelector(".filter");
-  if (event.key === "/" && filter && !event.target.matches("input, textarea")) (event.preventDefault(), filter.focus());
+  if (event.key !== "/" || !filter || event.target.matches("input, textarea")) return;
+  event.preventDefault();
+  filter.focus();
 });
 show();

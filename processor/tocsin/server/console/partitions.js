@@ -1,7 +1,9 @@
 // Who runs each partition, and how far behind it is.
 
-import { badge, heading, pairs, put, table, trouble } from "./parts.js";
-import { call, repeat } from "./server.js";
+import { badge, heading, pairs, showingTrouble, trouble } from "./parts.js";
+import { keyedList } from "./redraw.js";
+import { poll } from "./server.js";
+import { table } from "./tables.js";
 
 const sum = (numbers) => Object.values(numbers).reduce((a, b) => a + b, 0);
 const card = (name, value) => html("div", { class: "box card" }, html("span", {}, name), html("b", {}, value.toLocaleString("en")));
@@ -31,7 +33,11 @@ function draw(status) {
 }
 
 export function partitions({ signal }) {
-  const node = html("div", {}, html("p", { class: "about" }, "Asking Kafka…"));
-  repeat(3, signal, async () => put(node, await call("status").then(draw, (error) => trouble(error.message))));
-  return [heading("Partitions"), node];
+  const failure = html("div"), node = html("div", {}, html("p", { class: "about" }, "Asking Kafka…"));
+  const show = keyedList(node, (status) => html("div", {}, draw(status)));
+  poll("status", 3, signal, (status) => show([["status", status]]), (error) => {
+    showingTrouble(failure)(error);
+    node.classList.toggle("stale", Boolean(error));
+  });
+  return [heading("Partitions"), failure, node];
 }

@@ -4,13 +4,10 @@
 export const parse = (text) => JSON.parse(text, (_, value, context) =>
   typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? BigInt(context.source) : value);
 
-export const quoted = (name) => (/^[a-z_]\w*$/i.test(name) && !RESERVED.test(name) ? name : `"${name}"`);
-const RESERVED = /^(let|var|declare|select|rule|stream|from|where|when|do|as|and|or|not|in|is|like|between|case|then|else|end|null|true|false)$/i;
-
 // Throws an Error with the server's `status`, and any `mistakes`.
-export async function call(path, body) {
+export async function call(path, body, signal) {
   const options = body && { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, options).catch(() => {
+  const response = await fetch(`api/${path}`, { ...options, signal }).catch(() => {
     throw new Error("the server doesn't answer");
   });
   if (response.status === 401) location.reload();
@@ -21,13 +18,14 @@ export async function call(path, body) {
 }
 
 // Keeps a query's answer until `signal` aborts, connecting again whenever it has to.
+// `onLost` gets the server's reason, if it gave one.
 export function watch(q, signal, { onAnswer, onFreshness, onLost, onWrong }) {
   const url = new URL(`api/watch?${new URLSearchParams({ q, mode: "conflate", interval: 0.25 })}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
-  let socket, columns, rows, wrong = false;
+  let socket, columns, rows, failure;
 
   function take(notice) {
-    if (notice.type === "error") return (wrong = notice.code === "query") && onWrong?.(notice.message);
+    if (notice.type === "error") return (failure = notice);
     onFreshness?.(notice.freshness);
     if (notice.type === "heartbeat") return;
     if (notice.type === "snapshot") [columns, rows] = [notice.columns, new Map()];
@@ -38,11 +36,12 @@ export function watch(q, signal, { onAnswer, onFreshness, onLost, onWrong }) {
 
   function connect() {
     if (signal.aborted) return;
-    socket = new WebSocket(url);
+    [socket, failure] = [new WebSocket(url), null];
     socket.onmessage = (event) => (signal.aborted ? socket.close() : take(parse(event.data)));
     socket.onclose = () => {
-      if (signal.aborted || wrong) return;
-      onLost?.();
+      if (signal.aborted) return;
+      if (failure?.code === "query") return onWrong?.(failure.message);
+      onLost?.(failure?.message);
       setTimeout(connect, 2000);
     };
   }
@@ -50,10 +49,25 @@ export function watch(q, signal, { onAnswer, onFreshness, onLost, onWrong }) {
   connect();
 }
 
-// Runs `step` now, and again after each pause while the tab is in view.
-export async function repeat(seconds, signal, step) {
-  for (let first = true; !signal.aborted; first = false) {
-    if (first || !document.hidden) await step();
-    await new Promise((resume) => setTimeout(resume, seconds * 1000));
+// Asks for `path` now, after each pause while the tab is in view, and when the tab comes back into view.
+// `onError` hears of each failure, and gets null with each answer. It returns a function that asks at once.
+export function poll(path, seconds, signal, onAnswer, onError) {
+  let timer, request;
+
+  async function ask() {
+    if (signal.aborted) return;
+    clearTimeout(timer);
+    request?.abort();
+    request = new AbortController();
+    // A request waits for long while Kafka is away, and a browser has only a few connections to spend on those.
+    const wanted = AbortSignal.any([signal, request.signal]);
+    const answer = await call(path, undefined, wanted).catch((error) => error);
+    if (wanted.aborted) return;
+    timer = setTimeout(() => document.hidden || ask(), seconds * 1000);
+    onError?.(answer instanceof Error ? answer : null);
+    if (!(answer instanceof Error)) onAnswer(answer);
   }
+  document.addEventListener("visibilitychange", () => document.hidden || ask(), { signal });
+  ask();
+  return ask;
 }

@@ -1,69 +1,51 @@
-// Silences: those that there are, and a form for another.
+// The silences that there are, under the form for another.
 
-import { actor, actorInput, age, badge, button, field, heading, nothing, on, put, table, time, trouble } from "./parts.js";
-import { call, quoted, repeat } from "./server.js";
+import { actor, signInTo } from "./account.js";
+import { age, time } from "./clock.js";
+import { badge, button, heading, nothing, showingTrouble } from "./parts.js";
+import { call, poll } from "./server.js";
+import { silenceForm } from "./silence-form.js";
+import { changingTable } from "./tables.js";
 
-const LENGTHS = ["30m", "1h", "4h", "12h", "1d", "7d"];
 const TONES = { active: "warn", pending: "new" };
 const MOST_PAST = 50;
 
-const literal = (value) => (typeof value === "string" ? `'${value.replaceAll("'", "''")}'` : String(value));
+const isOn = ({ state }) => state in TONES;
 
-// The address of the form, filled in for one rule and key.
-export function silenceFor(rule, key) {
-  const tests = Object.entries(key).map(([name, value]) => `${quoted(name)} ${value === null ? "IS NULL" : `= ${literal(value)}`}`);
-  return `#silences?${new URLSearchParams({ rule, where: tests.join(" AND ") })}`;
-}
-
-function form(context) {
-  const option = (value, label = value) => html("option", { value }, label), failure = html("div");
-  const chosen = context.options.get("rule"), rule = html("select", {}, option("", "Any rule"), chosen && option(chosen));
-  const addRules = (rules) => rules.forEach((each) => [...rule.options].some(({ value }) => value === each.rule) || rule.append(option(each.rule)));
-  addRules(context.app.rules);
-  call("rules").then((stored) => addRules(stored.filter(({ change }) => change !== "archive")), () => {});
-  rule.value = chosen ?? "";
-  const where = html("textarea", { class: "code", rows: 1, spellcheck: "false", placeholder: "All keys" }, context.options.get("where"));
-  const length = html("select", {}, LENGTHS.map((each) => option(each))), reason = html("input", { required: "" });
-  const submit = html("button", { class: "button primary" }, "Silence");
-  length.value = "1h";
-  if (chosen) queueMicrotask(() => reason.focus());
-  const node = html("form", { class: "box silence" },
-    html("div", { class: "form" },
-      field("Rule", rule), field("Only where", where), field("For", length), field("Reason", reason), field("Your name", actorInput()), submit),
-    failure);
-  return on(node, "submit", async (event) => {
-    event.preventDefault();
-    submit.disabled = true;
-    const what = { rule: rule.value || null, where: where.value.trim() || null, duration: length.value };
-    await call("silences/add", { ...what, reason: reason.value, actor: actor() }).then(() => context.go("#silences"), (error) => {
-      const [mistake] = error.mistakes ?? [];
-      put(failure, trouble(mistake ? [mistake.message, mistake.hint].filter(Boolean).join(": ") : error.message));
-    });
-    submit.disabled = false;
-  });
+function whenOf(row) {
+  if (!isOn(row)) return ["until ", time(row.ended ?? row.until)];
+  if (!row.every) return ["ends in ", age(row.until)];
+  const next = row.turns && [row.state === "active" ? "this time ends in " : "next in ", age(row.turns)];
+  return [`every ${row.every} ${row.zone}`, html("small", { class: "second" }, next)];
 }
 
 export function silences(context) {
-  const node = html("section"), failure = html("div"), isOn = ({ state }) => state in TONES;
-  const end = ({ id }) => call("silences/end", { id, actor: actor() }).then(load, (error) => put(failure, trouble(error.message)));
-  const columns = [
-    ["State", (row) => (row.fault && isOn(row) ? html("span", { title: row.fault }, badge("mutes nothing", "bad")) : badge(row.state, TONES[row.state] ?? "old"))],
+  const { app, signal } = context, failure = html("div"), outage = html("div");
+  const sheet = changingTable([
+    ["State", (row) => (row.fault && isOn(row) ? html("span", { title: row.fault }, badge("mutes nothing", "bad")) : badge(row.state, TONES[row.state] ?? "old")), "", ""],
     ["Rule", (row) => (row.rule ? html("b", {}, row.rule) : "any")],
-    ["Only where", (row) => html("code", { title: row.where ?? "" }, row.where), "clipped"],
+    ["Only where", (row) => row.where && html("code", { title: row.where }, row.where), "clipped"],
     ["Reason", (row) => html("span", { title: row.reason }, row.reason), "wide"],
     ["By", (row) => row.actor, "clipped"],
     ["From (UTC)", (row) => time(row.starts)],
-    ["Until", (row) => (isOn(row) ? [age(row.until), " from now"] : time(row.ended ?? row.until))],
-    ["", (row) => isOn(row) && context.app.may_write && button("End now", "bare link", () => end(row)), "figure"],
-  ];
-  const empty = nothing("No silences", "A silence holds alerts back. Those still open at its end are sent then.");
+    ["When", whenOf],
+    ["", (row) => isOn(row) && app.may_write && button("End now", "bare link", () => end(row)), "figure action"],
+  ]);
+
+  async function end({ id }) {
+    showingTrouble(failure)(await call("silences/end", { id, actor: actor() }).then(() => null, (error) => error));
+    refresh();
+  }
 
   function draw(all) {
-    const rows = [...all.reverse().filter(isOn), ...all.filter((row) => !isOn(row)).slice(0, MOST_PAST)];
-    put(node, rows.length ? table(columns, rows) : html("div", { class: "box" }, empty));
+    const endOf = (row) => Date.parse(row.ended ?? row.until);
+    const past = all.filter((row) => !isOn(row)).sort((a, b) => endOf(b) - endOf(a));
+    const rows = [...all.filter(isOn).reverse(), ...past.slice(0, MOST_PAST)];
+    const empty = nothing("No silences", "A silence holds alerts back. Those still open at its end are sent then.");
+    // An active window starts now, which would count as a change of its row each time.
+    const steady = ({ window, ...row }) => ({ ...row, turns: window?.[row.state === "active" ? "until" : "starts"] });
+    sheet.show(rows.map((row) => [row.id, steady(row)]), !rows.length && empty);
   }
-  const load = () => call("silences?all=true").then(draw, (error) => put(node, trouble(error.message)));
-  repeat(10, context.signal, load);
-  const signIn = html("p", { class: "about" }, html("a", { href: "sign-in" }, "Sign in with the write token"), " to add a silence.");
-  return [heading("Silences"), context.app.may_write ? form(context) : signIn, failure, node];
+  const refresh = poll("silences?all=true", 10, signal, draw, showingTrouble(outage));
+  return [heading("Silences"), app.may_write ? silenceForm(context, refresh) : signInTo("add a silence"), html("section", {}, failure, outage, sheet.node)];
 }

@@ -14,11 +14,12 @@ from tocsin.kafka.client.reading import fetch, reached, tp_of
 from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.logs.deployments import DeploymentLog
+from tocsin.kafka.logs.silences import SilenceLog
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
-from tocsin.plugin import MILLISECOND, format_time
+from tocsin.plugin import MILLISECOND, SECOND, format_time
 from tocsin.server.queries.commits import Commits, RowChanges
 from tocsin.server.queries.relations import FIRINGS_KEPT
 from tocsin.server.queries.state import AppState, Changes
@@ -58,6 +59,7 @@ class Follower:
         offsets = {topic: start["offsets"] for topic, start in self._history.starts.items() if topic in topics}
         self._firsts = {(topic, n): offset for topic in offsets for n, offset in enumerate(offsets[topic])}
         self._input_ends: dict[PartitionId, int] = {}
+        self._silences = None if query else SilenceLog(cluster, names)
         self._goal: tuple[int, dict[PartitionId, int]] | None = None
         self._as_of = 0
         self._looks = Every(1)
@@ -113,6 +115,18 @@ class Follower:
             "committed": format_time(self._committed) if self._committed else None,
             "lag": sum(self._lags().values()),
         }
+
+    @property
+    def unread_inputs(self) -> list[dict[str, Any]]:
+        """The input topics in which no commit has come past the app's first offsets."""
+        done = self._next_offsets()
+        read = {tp[0] for tp, offset in done.items() if offset > self._firsts.get(tp, 0)}
+        # A rescaling records the offsets anew, so they no longer tell.
+        starts = [self._history.starts.get(topic) for topic in sorted({topic for topic, _ in self._firsts} - read)]
+        skips = {start["topic"]: start["skipped_before"] for start in starts if start and not start.get("rescaled")}
+        return [
+            {"topic": topic, "skipped_before": at and format_time(at // SECOND * SECOND)} for topic, at in skips.items()
+        ]
 
     @property
     def age(self) -> float:
@@ -175,6 +189,9 @@ class Follower:
         self._goal = self._goal or (now, ends)
         with suppress(KafkaException):  # An input that has gone is the workers' trouble.
             self._input_ends = self._cluster.ends(self._firsts)
+        with suppress(KafkaException):  # So is a log of silences that has gone.
+            if self._silences:
+                self.state.silences = tuple(self._silences.catch_up().silences.values())
 
     def _reached_goal(self) -> bool:
         if self._goal and all(self._positions[tp] >= end for tp, end in self._goal[1].items()):
@@ -190,12 +207,15 @@ class Follower:
         )
 
     def _lags(self) -> dict[PartitionId, int]:
+        done = self._next_offsets()
+        return {tp: max(end - done[tp], 0) for tp, end in self._input_ends.items()}
+
+    def _next_offsets(self) -> dict[PartitionId, int]:
         done = dict(self._firsts)
         for number, commits in enumerate(self._commits):
             done |= {(each["topic"], number): each["offset"] for each in (commits.checkpoint or {}).get("inputs", ())}
         added = (self._commits[0].checkpoint or {}).get("added", ())
-        done |= {(each["topic"], each["partition"]): each["offset"] for each in added}
-        return {tp: max(end - done[tp], 0) for tp, end in self._input_ends.items()}
+        return done | {(each["topic"], each["partition"]): each["offset"] for each in added}
 
 
 def _state_of(history: DeploymentLog, catalog: Catalog) -> AppState:

@@ -32,6 +32,8 @@ class _Watched:
     listeners: list[Listener] = field(default_factory=list)
     snapshot: Callable[[], Notice] | None = None
     """Makes the snapshot once for all who join. It is dropped at the next change."""
+    freshness: Mapping[str, Any] | None = None
+    """The snapshot says this. Once that is old, it would make a quiet query look stale to a newcomer."""
 
 
 class Hub:
@@ -174,9 +176,9 @@ class Hub:
 
     def _add(self, listener: Listener, watched: _Watched) -> Callable[[], Notice]:
         """Subscribes the listener to changes. Returns a function that makes the snapshot to go before those."""
-        if watched.snapshot is None:
+        if watched.snapshot is None or watched.freshness != self.freshness:
             rows, about = watched.view.snapshot(), columns(watched.view.query.fields)
-            freshness = self.freshness
+            watched.freshness = freshness = self.freshness
             watched.snapshot = cache(lambda: Notice.of("snapshot", columns=about, rows=rows(), freshness=freshness))
         listener.start_over(None)
         watched.listeners.append(listener)

@@ -64,6 +64,8 @@ class Relations:
         self.kinds = {name: offer.kind for name, offer in self.from_state.items()} | {firings: "firings"}
         self.by_name = {name: offer.relation for name, offer in self.from_state.items()}
         self.by_name[firings] = self.firings.relation
+        self.key_names = {alerts: self._alerts.key_names, firings: self.firings.key_names}
+        """By relation, the columns of the key's fields whose own names are taken there."""
         self.by_name |= {f"@{n}": self.by_name[name] for name, n in self.kinds.items() if n == name.lstrip("@")}
 
     def _stage_of(self, stream: Stream) -> Stage:
@@ -171,6 +173,7 @@ class _FiringRows:
         after = {n: own[n] for n in others} | dict.fromkeys(("message", "id", "stream", "dump"), Type.STRING)
         after |= dict.fromkeys(("key", "record"), Type.STRING)
         titles = {n: f"key_{n}" if n in before | after else n for n in self._keys.types}
+        self.key_names = {name: title for name, title in titles.items() if title != name}
         keys = [_columns({titles[n]: t}, {titles[m] for m in self._keys.masked}) for n, t in self._keys.types.items()]
         columns = [*_columns(before), *(column for [column] in keys), *_columns(after)]
         self.relation = Relation(_stream(name, columns), [time, "rule"], [*hidden, "stream", "dump", "key", "record"])

@@ -111,11 +111,13 @@ class Guard:
         if path in _SIGN_IN_PATHS and not only_gets:
             form = parse_qs((await Request(request.scope, receive).body()).decode("latin-1"))
             return self._sign_in(request, form.get("token", [""])[0].strip())
+        if path == "/sign-out" and not only_gets:
+            return self._sign_out()
         # A token that was set lasts, and so must not get into a browser's history or a proxy's log.
         if path == "/" and tokens.made and "token" in request.query_params:
             return self._sign_in(request, request.query_params["token"])
         right = self._right_of(request)
-        request.state.may_write = right is Right.WRITE
+        request.state.may_write, request.state.signed_in = right is Right.WRITE, bool(self._cookie_right(request))
         if path == "/sign-in" or (path == "/" and not right):
             return sign_in_page(made_token=tokens.made)
         if not right:
@@ -129,18 +131,24 @@ class Guard:
 
     def _right_of(self, request: HTTPConnection) -> Right:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            right = self._tokens.right_of(token.strip())
-        else:
-            right = self._tokens.right_of(request.cookies.get(self._cookie, ""), as_cookie=True)
+        right = self._tokens.right_of(token.strip()) if scheme.lower() == "bearer" else self._cookie_right(request)
         return max(right, Right.READ) if self._tokens.made else right
+
+    def _cookie_right(self, request: HTTPConnection) -> Right:
+        return self._tokens.right_of(request.cookies.get(self._cookie, ""), as_cookie=True)
 
     def _sign_in(self, request: HTTPConnection, token: str) -> Response:
         if not self._tokens.right_of(token):
             return sign_in_page(wrong=True, made_token=self._tokens.made)
         response = RedirectResponse("./", 303)
         secure = request.headers.get("origin", "").startswith("https:")
-        response.set_cookie(self._cookie, _cookie_for(token), secure=secure, httponly=True, samesite="lax")
+        # With no path, the browser keeps the cookie to the folder that it sees, which under a proxy only it knows.
+        response.set_cookie(self._cookie, _cookie_for(token), path=None, secure=secure, httponly=True, samesite="lax")
+        return response
+
+    def _sign_out(self) -> Response:
+        response = Response(status_code=204)
+        response.set_cookie(self._cookie, "", max_age=0, path=None, httponly=True)
         return response
 
 

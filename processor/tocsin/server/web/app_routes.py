@@ -9,12 +9,16 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from tocsin.common.clock import wall
 from tocsin.common.errors import RunError
 from tocsin.files.dumps.container import read_dump
 from tocsin.guards import failures
+from tocsin.language.model.plan import Plan
 from tocsin.operations.status import status_of
-from tocsin.server.descriptions import chart_of, describe_app, describe_dump
-from tocsin.server.web.backend import AppBackend, as_json
+from tocsin.plugin import Firing, format_time
+from tocsin.server.descriptions import describe_app, describe_dump
+from tocsin.server.dump_charts import chart_of
+from tocsin.server.web.backend import AppBackend, Backend, as_json
 
 _DUMP_PATH = re.compile(r"([\w~-][\w.~-]{0,254}/)?[\w~-][\w.~-]{0,249}\.(avro|tmp)", re.ASCII)
 _SECONDS_TO_BE_STALE = 30
@@ -25,7 +29,15 @@ routes = APIRouter(tags=["app"])
 @routes.get("/api/app")
 def app(backend: AppBackend, request: Request) -> Response:
     """The current plan, its streams and rules, and all that can be queried."""
-    return as_json(describe_app(backend.names.app, backend.hub.state) | {"may_write": request.state.may_write})
+    access = {"may_write": request.state.may_write, "signed_in": request.state.signed_in}
+    return as_json(describe_app(backend.names.app, backend.hub.state) | access | {"now": format_time(wall())})
+
+
+@routes.get("/api/inputs/unread")
+async def unread_inputs(backend: AppBackend) -> Response:
+    """The input topics that the app has read nothing from, and the time before which it skipped their records."""
+    follower = backend.updater.follower
+    return as_json(follower.unread_inputs if follower else [])
 
 
 @routes.get("/api/status")
@@ -50,7 +62,13 @@ def dump(backend: AppBackend, path: str, form: Literal["records", "chart", "file
         disposition = f'attachment; filename="{path.rpartition("/")[2]}"'
         return Response(data, media_type="application/octet-stream", headers={"content-disposition": disposition})
     found = read_dump(BytesIO(data), path)
-    return as_json(chart_of(found, backend.commands.plan()) if form == "chart" else describe_dump(found))
+    return as_json(chart_of(found, _plan_with(backend, found.firing)) if form == "chart" else describe_dump(found))
+
+
+def _plan_with(backend: Backend, firing: Firing) -> Plan:
+    """Returns a plan that has the firing's rule. Only a stored rule has to be asked of Kafka, which may be away."""
+    follower = backend.updater.follower
+    return follower.state.plan if follower and firing.rule_version is None else backend.commands.plan()
 
 
 @routes.get("/healthz", response_class=PlainTextResponse)

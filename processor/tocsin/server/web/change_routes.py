@@ -6,6 +6,7 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from tocsin.server.queries.silenced import coverage, muted_alerts
 from tocsin.server.web.backend import AppBackend, as_json
 
 Text = Annotated[str, Field(description="The whole rule: `RULE name ON stream WHEN ... DO ...`")]
@@ -154,7 +155,14 @@ def silences(backend: AppBackend, over_too: Annotated[bool, Query(alias="all")] 
 @routes.get("/silences/muted")
 def muted(backend: AppBackend) -> Response:
     """By the id of each open alert that is muted now, the id of its silence."""
-    return as_json(backend.commands.muted(backend.hub))
+    return as_json(muted_alerts(backend.hub))
+
+
+@routes.get("/silences/preview")
+def preview_silence(backend: AppBackend, rule: str | None = None, where: str | None = None) -> Response:
+    """How many of the open alerts a silence of this rule and condition would cover, with some examples."""
+    backend.commands.check_silence(rule, where)
+    return as_json(coverage(backend.hub, rule, where))
 
 
 @routes.post("/silences/add")
