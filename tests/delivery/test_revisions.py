@@ -47,3 +47,10 @@ def test_a_receiver_that_goes_by_labels_gets_an_end_for_each_form_that_it_may_ha
     rig.crash()
     sent = [(notice.firing.status, notice.labels["severity"]) for _, notice in rig.feed(a=0).wait(1).sent]
     assert sorted(sent) == [("firing", "info"), *(("resolved", severity) for severity in ends)]
+
+
+def test_an_alert_keeps_its_computed_severity_when_it_gets_another_sink():
+    firing = Firing("1", "1", "high", "s", {"k": "a"}, 0, 0, "firing", {}, {"severity": "error"})
+    revision = revise(rule("ALERT 'b' SEVERITY k").steps[0], firing, 2)
+    assert (revision.target, revision.payload["severity"]) == ("b", "error")
+    assert revise(rule("ALERT 'b' LABEL team = k").steps[0], firing, 2) is None

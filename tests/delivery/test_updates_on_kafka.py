@@ -35,9 +35,9 @@ def test_a_rise_is_one_alert_everywhere(app, hook, tmp_path):
         wait_for(lambda: not at_manager(), "the end")
         worker.stop()
 
-    start, rise, end = app.firings()
-    assert row == {"id": start.id, "severity": "critical"}
-    assert [request.headers["idempotency-key"] for request in hook.requests] == [start.id, rise.id, end.id]
+    start, rise, end = (firing["id"] for firing in app.firings())
+    assert row == {"id": start, "severity": "critical"}
+    assert [request.headers["idempotency-key"] for request in hook.requests] == [start, rise, end]
     assert [(notice["status"], notice.get("update")) for notice in hook.accepted] == [
         ("firing", None),
         ("firing", 1),

@@ -256,3 +256,12 @@ def test_signals_that_are_combined_by_number_are_not_warmed():
     plan = "DECLARE v DOUBLE STREAM a, 1 TOPIC 'a' SELECT a.v AS v STREAM late FROM a > 2\n"
     plan += "RULE r ON late WHEN MAX(v : 3) > 1 "
     assert cold(None, plan + ALERT) == (set(), {})
+
+
+def test_a_rise_that_came_while_the_rule_was_warmed_is_made_afterwards():
+    plan = READINGS + f"RULE hot ON s WHEN v > 0 {ALERT} "
+    plan += "SEVERITY CASE WHEN MIN(v : {}) > 5 THEN 'critical' ELSE 'warning' END"
+    records = steady("a", 200, lambda _, t: 9.0 if 110 <= t < 140 else 1.0, step=1)
+    app = WarmedApp(plan.format("9s")).send(records).run(100).edit(plan.format("10s")).run(150)
+    assert pages(app) == [("firing", "a", 0)]
+    assert pages(app.warm().run(200)) == [("firing", "a", 0), ("updated", "a", 119)]
