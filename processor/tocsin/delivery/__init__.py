@@ -21,9 +21,10 @@ A notice goes to its sink in these steps. Each comes where it does for the reaso
 7. **Settle.** The job writes its outcome to the state (`scheduling/state.py`) and only then moves the cursor
    (`outbox/cursor.py`). The next commit saves both. This is last, so a crash can repeat a notice but never lose one.
 
-If an update of a stored rule gives a waiting effect another sink, step 4 *moves* it: the effect is written to the
-outbox again, and starts over at step 1. A hand-over in memory would not do. The old sink's cursor may pass the effect
-only once it is safe elsewhere, and the new sink needs it in its own queue to order and retry it, even after a crash.
+If an effect is for a route (`scheduling/routing.py`), or an update of a stored rule has given it another sink, step 4
+*moves* it: the effect is written to the outbox again, and starts over at step 1. A hand-over in memory would not do.
+The old sink's cursor may pass the effect only once it is safe elsewhere, and the new sink needs it in its own queue to
+order and retry it, even after a crash.
 
 Embedded runs have no outbox and no commits. `direct.py` queues their effects in memory, and joins at step 3.
 """

@@ -59,10 +59,13 @@ class DirectDelivery:
     def finish(self) -> Counter[str]:
         """Blocks until every destination has delivered all it has or has failed for too long. Returns the counts."""
         counts = self._correlation.finish() if self._correlation else Counter[str]()
-        for queue in self._queues.values():
-            queue.input_ended = time.monotonic()
-        for queue in self._queues.values():
-            queue.thread.join()
+        is_route = self._destinations.routes.is_route
+        for of_routes in (True, False):  # What a route passes on is input to the others.
+            queues = [queue for address, queue in self._queues.copy().items() if is_route(address) == of_routes]
+            for queue in queues:
+                queue.input_ended = time.monotonic()
+            for queue in queues:
+                queue.thread.join()
         return sum((queue.counts for queue in self._queues.values()), counts)
 
     def _queue_effects(self, fired: Fired) -> None:
@@ -79,9 +82,10 @@ class DirectDelivery:
         return lambda: None if (content := take()) is None else file_bytes(content)
 
     def _queue(self, address: Address) -> "_MemoryQueue":
-        if address not in self._queues:
-            self._queues[address] = _MemoryQueue(address, self._destinations)
-        return self._queues[address]
+        with self._lock:
+            if address not in self._queues:
+                self._queues[address] = _MemoryQueue(address, self._destinations, self._queue_effects)
+            return self._queues[address]
 
 
 class _MemoryQueue:
@@ -89,20 +93,22 @@ class _MemoryQueue:
     commits.
     """
 
-    def __init__(self, address: Address, destinations: Destinations) -> None:
+    def __init__(self, address: Address, destinations: Destinations, forward: Callable[[Fired], None]) -> None:
         self.state = DestinationState(address)
         self.counts: Counter[str] = Counter()
         self.input_ended: float | None = None
-        self._address = address
+        self._address, self._forward = address, forward
         self._inbox: Queue[QueuedEffect | QueuedFile] = Queue(_BATCH)
         self._given = self._settled = 0
+        self._lock = Lock()
         self._scheduler = Scheduler(address, destinations)
         self._scheduler.own([self])
         self.thread = Thread(target=self._run, name=str(address), daemon=True)
         self.thread.start()
 
     def put(self, item: QueuedEffect | QueuedFile) -> None:
-        self._given += 1
+        with self._lock:
+            self._given += 1
         self._inbox.put(item._replace(settle=self._settle))
 
     def may_send(self) -> bool:
@@ -155,7 +161,10 @@ class _MemoryQueue:
         if scheduler.pending.size >= _MOST_WAITING and not scheduler.is_sending:
             time.sleep(0.02)
         scheduler.poll(wait=0 if taken else 0.02)
-        self.counts += self.state.take()[2]
+        _, _, counts, _, forwards = self.state.take()
+        self.counts += counts
+        for fired in forwards:
+            self._forward(fired)
         ended, failing = self.input_ended, scheduler.health.failing_since
         return ended is None or failing is None or time.monotonic() - max(ended, failing) < _PATIENCE
 

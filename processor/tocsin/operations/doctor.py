@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException, TopicCollection
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
 from tocsin.delivery.outbox.removed_sinks import sinks_of, use_of_sinks
+from tocsin.delivery.policy.routes import Routes
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
@@ -83,6 +84,7 @@ class KafkaDoctor:
     _sinks: Collection[str]
     """The settings define these names of sinks, earlier ones included."""
     _stops_on_input_change: bool
+    _routes: Routes = field(default_factory=Routes.none)
     _inputs: dict[str, Topic] = field(default_factory=dict, init=False)
 
     def findings(self) -> Iterator[Finding]:
@@ -247,7 +249,9 @@ class KafkaDoctor:
         cluster, names = self._cluster, self._names
         if len(with_retries(lambda: cluster.topics([names.plans, names.rules]))) < 2:
             return
-        current = sinks_of(self._plan.rules) | _predefined_sinks(self._plan)
+        named = sinks_of(self._plan.rules)
+        routed = self._routes.reachable(sink for sink in named if sink in self._routes)
+        current = named | routed | _predefined_sinks(self._plan)
         deployed = with_retries(DeploymentLog(cluster, names).catch_up)
         for sink, use in sorted(use_of_sinks(cluster, deployed, self._plan, current).items()):
             if sink in self._sinks:
@@ -294,7 +298,8 @@ def examine_destinations(plan: Plan, destinations: Destinations) -> Iterator[Fin
 
     def sink(name: str) -> Verdicts:
         outcome = destinations.sink(name).probe() or "its settings are right"
-        yield "ok", f"{outcome}; tocsin sinks test {name} sends it a notice"
+        trial = "shows where it sends an alert" if name in destinations.routes else "sends it a notice"
+        yield "ok", f"{outcome}; tocsin sinks test {name} {trial}"
 
     yield from examine("actions", actions)
     yield from examine("dump store", store)

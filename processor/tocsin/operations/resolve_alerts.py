@@ -14,6 +14,7 @@ from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
 from tocsin.delivery.outbox.cursor import UNQUEUED
 from tocsin.delivery.outbox.saved_alerts import ALERT, saved_alerts
+from tocsin.delivery.policy.routes import origin_of, place_of
 from tocsin.delivery.scheduling.state import Name
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
@@ -75,7 +76,8 @@ def _delivered(cluster: Cluster, names: Names, topics: Mapping[str, Topic]) -> N
     notices = _unended(cluster, names, lost) if lost else {}
     saved = saved_alerts(cluster, names.app, state) if state else []
     for sink, name, alert in saved:
-        if alert.phase in ("sent", "ending") or (alert.maybe_sent and alert.phase != "resolved"):
+        is_in_doubt = alert.maybe_sent and alert.phase != "resolved" and not alert.routed_to
+        if alert.phase in ("sent", "ending") or is_in_doubt:
             notices[sink, name] = (
                 alert.start if alert.phase == "sent" and alert.start else (alert.firing, alert.payload)
             )
@@ -95,7 +97,9 @@ def _unended(cluster: Cluster, names: Names, tps: list[PartitionId]) -> Notices:
         elif firing.is_open:
             alerts = [effect for effect in effects if effect.address.action == ALERT]
             for n, (address, sequence, payload) in enumerate(alerts):
-                place = sum(earlier.address == address for earlier in alerts[:n])
+                place = place_of(address, payload, sum(earlier.address == address for earlier in alerts[:n]))
+                if origin := origin_of(address, payload):
+                    begun.pop((origin.route, (firing.episode, origin.place)), None)
                 if sequence != UNQUEUED:  # Partition 0 has what the correlator sent for such an alert.
                     begun[address.target, (firing.episode, place)] = firing, payload
     return {key: notice for key, notice in begun.items() if notice[0].episode not in ended}

@@ -15,7 +15,7 @@ class Route(Sink):
     updated, and adds any further sinks.
     """
 
-    keeps_order = is_local = True
+    is_local = True
 
     @property
     @abstractmethod

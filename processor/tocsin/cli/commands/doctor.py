@@ -19,7 +19,9 @@ def doctor(settings: Settings, plan: PlanPath, as_json: AsJson = False) -> None:
     checked, names, clients = load_plan(plan), settings.names, Clients(settings.require("brokers"), settings.kafka)
     destinations, failures = open_destinations(settings, checked.catalog, names.app), 0
     stops = settings.stops_on_input_change
-    on_kafka = KafkaDoctor(checked, names, clients, settings.registry, destinations.sink_names, stops)
+    on_kafka = KafkaDoctor(
+        checked, names, clients, settings.registry, destinations.sink_names, stops, destinations.routes
+    )
     watchdog = examine_watchdog(destinations, settings.get("app_notify"), settings.get("app_heartbeat"))
     for finding in chain(on_kafka.findings(), examine_destinations(checked, destinations), watchdog):
         failures += finding.level == "failed"

@@ -50,6 +50,8 @@ class OutboxCursors:
         self.has_correlated = False
         """The next commit has an effect for the correlator."""
         self.checkpoints = self.confirmed = 0
+        self.has_forwarded = False
+        """A destination has passed an effect on to another, so that one which is settled may not be delivered yet."""
         self.lock = RLock()
         self.cursors: dict[Address, dict[int, Cursor]] = {}
         """Each destination has a cursor for each priority that it has used."""
@@ -168,6 +170,7 @@ class OutboxCursors:
             taken = {address: state.take() for address, state in self.states.items()}
             self._forwards += [fired for *_, forwards in taken.values() for fired in forwards]
             self._forwarded = [self._number(fired) for fired in self._forwards]
+            self.has_forwarded |= bool(self._forwards)
             self._taken_events, self._new_events = self._taken_events + self._new_events, []
             cursors = [self._save_cursors(address) for address in self.cursors]
             self._settled = {band: cursor.first_unsettled for band, cursor in self._bands()}

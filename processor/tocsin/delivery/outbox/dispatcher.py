@@ -11,6 +11,7 @@ from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.delivery.outbox.queues import Ownership
 from tocsin.delivery.outbox.reader import OutboxReader
 from tocsin.delivery.policy.kafka_policy import KafkaPolicy
+from tocsin.delivery.policy.routes import Routes
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
 from tocsin.kafka.client.cluster import Cluster
@@ -39,6 +40,10 @@ class Dispatcher:
     def lease_left(self) -> float:
         """Returns for how many more seconds tries may begin without another commit."""
         return self._ownership.until - time.monotonic()
+
+    @property
+    def routes(self) -> Routes:
+        return self._destinations.routes
 
     def failing_for(self, seconds: float) -> tuple[set[Address], set[Address]]:
         """Returns the destinations at which every try has failed for so long, and the others at which one effect has.

@@ -135,8 +135,8 @@ class OutboxQueue:
             priority, number = divmod(sequence, BAND_SIZE)
             if (cursor := bands.get(priority)) is None or not cursor.read <= number < cursor.emitted:
                 continue
-            is_end = firing.status == "resolved"
-            if is_end and self._others_lag(cursor, offset) and not self._scheduler.has_start(self, firing, place):
+            is_early = firing.status == "resolved" and self._others_lag(cursor, offset)
+            if is_early and not self._scheduler.has_start(self, QueuedEffect(firing, payload, place)):
                 cursor.read_offset = offset
                 self._at_an_early_end.add(bands.pop(priority))
             elif settle := self._take(cursor, number, offset, len(value)):

@@ -1,11 +1,38 @@
 """Works out which sinks an alert ends up at. It is pure, so that a backtest gets the same answers as a worker."""
 
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, NamedTuple
 
 from tocsin.common.errors import UsageError
+from tocsin.delivery.correlation.effects import ALERT
+from tocsin.engine.outputs import Address
 from tocsin.plugin import Firing, Route, did_you_mean
+
+
+class Origin(NamedTuple):
+    """A routed effect has its origin in its payload: the route that its rule named, and its place there."""
+
+    route: str
+    place: int
+    maybe_sent: bool = False
+
+    def marked(self, payload: Any) -> Any:
+        return payload | {"route": list(self)}
+
+
+def origin_of(address: Address, payload: Any) -> Origin | None:
+    return Origin(*payload["route"]) if address.action == ALERT and "route" in payload else None
+
+
+def place_of(address: Address, payload: Any, index: int) -> int:
+    """Returns the place of an effect that has this index among its firing's effects for the address.
+
+    A routed one has a place apart, since its rule may also name the sink itself, or reach it through another route.
+    """
+    origin = origin_of(address, payload)
+    return index if origin is None else (zlib.crc32(origin.route.encode()) + 1) << 16 | origin.place
 
 
 class Routes:
@@ -28,8 +55,15 @@ class Routes:
             cycle = error.args[1][::-1]
             raise UsageError(f"[sinks.{cycle[0]}] leads back to itself: {' -> '.join(cycle)}") from None
 
+    @classmethod
+    def none(cls) -> "Routes":
+        return cls({}, (), {})
+
     def __contains__(self, sink: str) -> bool:
         return self.present_name(sink) in self._routes
+
+    def is_route(self, address: Address) -> bool:
+        return address.action == ALERT and address.target in self
 
     def present_name(self, sink: str) -> str:
         return self._renamed.get(sink, sink)

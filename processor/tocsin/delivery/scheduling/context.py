@@ -6,6 +6,7 @@ from typing import Any
 
 from tocsin.delivery.policy.policy import Revision
 from tocsin.delivery.policy.rate_limiter import RateLimiter
+from tocsin.delivery.policy.routes import origin_of
 from tocsin.delivery.scheduling.jobs import Clock, DeliveryQueue, Job
 from tocsin.delivery.scheduling.pending_jobs import PendingJobs
 from tocsin.delivery.scheduling.state import Alert, Name
@@ -41,6 +42,10 @@ class Context:
     owing: set[bool] = field(default_factory=set)
     """This has True while a critical update may be owed, and False while another may."""
 
+    @property
+    def is_route(self) -> bool:
+        return self.destinations.routes.is_route(self.address)
+
     def priority(self, payload: Any) -> int:
         return self.destinations.priority(self.address, payload)
 
@@ -48,6 +53,9 @@ class Context:
         return bool(self.pager and self.pager.is_critical(payload))
 
     def stop_reason(self, name: Name, alert: Alert) -> str | None:
+        if origin := origin_of(self.address, alert.payload):  # Its rule knows it by the route.
+            route = self.address._replace(target=origin.route)
+            return self.destinations.policy.stop_reason(route, alert.firing, origin.place)
         return self.destinations.policy.stop_reason(self.address, alert.firing, name[1])
 
     def is_acknowledged(self, alert: Alert) -> bool:

@@ -13,6 +13,7 @@ from tocsin.delivery.policy.revisions import end_of
 from tocsin.delivery.scheduling.context import Context
 from tocsin.delivery.scheduling.escalations import hold_escalation
 from tocsin.delivery.scheduling.jobs import IN_ORDER, DeliveryQueue, Job, line_of
+from tocsin.delivery.scheduling.routing import pass_on, route
 from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.delivery.timeline import notice_of
 from tocsin.plugin import Firing
@@ -149,8 +150,11 @@ class OneOff(_Limited):
         if revision := self._revision():
             self.alert = self.alert.revised(revision)
             if revision.target != context.address.target:
-                state.forward(revision.target, revision.firing, revision.payload)
+                state.forward([revision.target], revision.firing, revision.payload)
                 return False
+        if context.is_route:
+            pass_on(context, self.queue, self.name, self.alert)
+            return False
         firing, payload = self.alert.firing, self.alert.payload
         self._has_had_room = self._has_had_room or context.reserve(self, payload)
         if not self._has_had_room:
@@ -242,6 +246,9 @@ def apply_policy(context: Context, queue: DeliveryQueue, name: Name, alert: Aler
         if revision.target != context.address.target:
             queue.state.move(name, alert, revision.target)
             return None
+    if context.is_route:
+        route(context, queue, name, alert)
+        return None
     return None if hold_escalation(context, queue, name, alert) else alert
 
 
@@ -264,6 +271,12 @@ class End(EffectJob):
         super().finish(failure)
 
     def _admit(self) -> bool:
+        if (is_due := self._is_due()) and self._context.is_route:  # Where its start went, if anywhere, is not known.
+            pass_on(self._context, self.queue, self.name, self.alert)
+            return False
+        return is_due
+
+    def _is_due(self) -> bool:
         if self._settle is None:
             return self.name in self.queue.state.by_phase["ending"]
         if not self._is_admitted:
@@ -277,6 +290,9 @@ class End(EffectJob):
         if known.phase in ("ending", "resolved"):
             return False
         firing, payload = end_of(known, context.destinations.catalog, context.address, as_fired)
+        if known.routed_to:
+            pass_on(context, self.queue, self.name, replace(as_fired, firing=firing, payload=payload), known.routed_to)
+            return False
         if known.moved_to is None:
             self.alert = replace(as_fired, firing=firing, payload=payload)
         else:

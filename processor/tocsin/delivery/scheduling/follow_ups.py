@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tocsin.delivery.scheduling.context import Context
 from tocsin.delivery.scheduling.effects import End, Start, apply_policy
 from tocsin.delivery.scheduling.jobs import DeliveryQueue, Job, line_of
+from tocsin.delivery.scheduling.routing import route
 from tocsin.delivery.scheduling.state import Alert, DestinationState, Name, Phase
 from tocsin.delivery.scheduling.updates import owed_update
 from tocsin.plugin import Firing, Pager
@@ -48,6 +49,9 @@ class FollowUps:
             for name, alert in [*by_phase["resolved"].items(), *by_phase["ending"].items()]:
                 context.ended[id(queue), self.pager.identity(alert.firing, alert.payload)] = name
             self._add_due_ends(queue)
+            if context.is_route:  # The sink of this name has become a route since these went out.
+                for name, alert in [*by_phase["sent"].items(), *by_phase["committed"].items()]:
+                    route(context, queue, name, alert)
             for name, alert in sorted(by_phase["committed"].items(), key=lambda item: self._rank(item[1])):
                 self._commit_for_sending(queue, name, replace(alert, maybe_sent=True))
 

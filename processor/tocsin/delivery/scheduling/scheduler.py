@@ -4,18 +4,18 @@ import time
 from collections.abc import Hashable, Sequence
 
 from tocsin.delivery.policy.rate_limiter import RateLimiter
+from tocsin.delivery.policy.routes import origin_of, place_of
 from tocsin.delivery.scheduling.context import Context
 from tocsin.delivery.scheduling.effects import End, File, OneOff, QueuedEffect, QueuedFile, Start
 from tocsin.delivery.scheduling.follow_ups import FollowUps
 from tocsin.delivery.scheduling.jobs import Clock, DeliveryQueue, Job, line_of
 from tocsin.delivery.scheduling.pending_jobs import PendingJobs
-from tocsin.delivery.scheduling.state import Alert
+from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.delivery.scheduling.updates import Update
 from tocsin.delivery.sending.attempts import Health
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.delivery.sending.sender import Sender
 from tocsin.engine.outputs import Address
-from tocsin.plugin import Firing
 
 _SECONDS_BETWEEN_ROUNDS = 0.25
 _LONGEST_TURN = 0.05
@@ -84,13 +84,15 @@ class Scheduler:
             self._add(File(context, queue, item))
             return
         self._catch_up_policy()
-        firing, name, now = item.firing, (item.firing.episode, item.place), context.clock()
+        firing, name, now = item.firing, self._name(item), context.clock()
         if firing.status == "resolved":
             self._add(End(context, queue, name, Alert(firing, item.payload, "ending", now), item.settle))
             return
         # An escalation, or an alert under a limit, would be in the state if an earlier owner had tried it.
         is_saved_first = context.limiter.limit or context.escalation_seconds(item.payload) is not None
-        alert = Alert(firing, item.payload, "held", now, maybe_sent=item.inherited and not is_saved_first)
+        origin = origin_of(context.address, item.payload)
+        maybe_sent = (item.inherited and not is_saved_first) or bool(origin and origin.maybe_sent)
+        alert = Alert(firing, item.payload, "held", now, maybe_sent=maybe_sent)
         if firing.status == "updated" and context.pager:
             update = Update(context, queue, name, alert, item.settle)
             update.hurry()
@@ -99,11 +101,11 @@ class Scheduler:
         kind = Start if firing.status == "firing" and context.pager else OneOff
         self._add(kind(context, queue, name, alert, item.settle))
 
-    def has_start(self, queue: DeliveryQueue, end: Firing, place: int) -> bool:
+    def has_start(self, queue: DeliveryQueue, end: QueuedEffect) -> bool:
         """Returns whether all that comes before this end has been taken, which only its start can show."""
-        if end.update:
+        if end.firing.update:
             return False
-        name, jobs = (end.episode, place), reversed(self.pending.jobs_of(*line_of(end)))
+        name, jobs = self._name(end), reversed(self.pending.jobs_of(*line_of(end.firing)))
         return bool(queue.state.get(name)) or any(isinstance(job, Start) and job.name == name for job in jobs)
 
     def poll(self, caught_up: bool = True, wait: float = 0.0, last_chance: bool = False) -> None:
@@ -131,6 +133,9 @@ class Scheduler:
                 job.not_before = 0.0
                 self.pending.update(job.key)
         self._start_tries()
+
+    def _name(self, effect: QueuedEffect) -> Name:
+        return effect.firing.episode, place_of(self._context.address, effect.payload, effect.place)
 
     def _collect(self, wait: float) -> None:
         for job in self._sender.collect(wait):

@@ -29,7 +29,7 @@ Phase = Literal["held", "committed", "sent", "moved", "ending", "resolved"]
 - held: a silence, an archived rule or the rate limit keeps it back, or it is an escalation that waits.
 - committed: it is committed for sending, and may have been sent. This is stored as "cleared".
 - sent: it is open at the receiver.
-- moved: it was passed on to another target.
+- moved: it was passed on to another target, or to the sinks that a route chose.
 - ending: its end is yet to go out.
 - resolved: its end has gone out, and is being resent.
 
@@ -58,6 +58,8 @@ class Alert(msgspec.Struct, frozen=True):
     """While its end is held or an update is owed, the receiver has this firing and payload, and gets it again."""
     escalates_at: float | None = None
     """An escalation is due then. It is infinite while the alert is silenced or acknowledged."""
+    routed_to: Sequence[str] = ()
+    """A route has passed the alert on to these sinks, so its updates and its end go there too."""
 
     def waits_to_escalate(self, now: float) -> bool:
         return self.phase == "held" and self.escalates_at is not None and now < self.escalates_at
@@ -143,22 +145,23 @@ class DestinationState:
         for name in [name for alerts in self.by_phase.values() for name in alerts]:
             self.put(name, None)
 
-    def forward(self, target: str, firing: Firing, payload: Any) -> None:
-        """Passes an effect on to another target. Call it before the `put` or the settling that records the move."""
+    def forward(self, targets: Sequence[str], firing: Firing, payload: Any) -> None:
+        """Passes an effect on to other targets. Call it before the `put` or the settling that records the move."""
+        effects = [(self._address._replace(target=target), payload) for target in targets]
         with self._lock:
-            self.forwards.append(Fired(firing, [(self._address._replace(target=target), payload)], listed=False))
+            self.forwards.append(Fired(firing, effects, listed=False))
             self.changed = True
 
     def move(self, name: Name, alert: Alert, target: str) -> None:
         """Passes an alert on to another target, and remembers where its end has to go."""
         self.note("moved", alert.firing, to=[target])
-        self.forward(target, alert.firing, alert.payload)
+        self.forward([target], alert.firing, alert.payload)
         self.put(name, replace(alert, phase="moved", moved_to=target))
 
     def move_end(self, name: Name, firing: Firing, payload: Any) -> None:
         """Sends an end after its moved alert. The alert stays in the state until the end's turn has come here too."""
         alert = self.by_phase["moved"][name]
-        self.forward(alert.moved_to or "", firing, payload)
+        self.forward([alert.moved_to or ""], firing, payload)
         self.put(name, replace(alert, moved_to=None, memos=()))
 
     def set_busy(self, busy: bool) -> None:
@@ -260,8 +263,8 @@ def decode_alert(value: bytes) -> Alert:
     maybe_sent, memos = saved["maybe_sent"] or phase == "committed", msgspec.json.decode(saved["memos"])
     start = msgspec.json.decode(saved["start"], type=tuple[Firing, Any]) if saved["start"] else None
     since, reminders = saved["since"], saved["reminders"]
-    moved_to, escalates_at = saved["moved_to"], saved["escalates_at"]
-    return Alert(firing, payload, phase, since, reminders, maybe_sent, memos, moved_to, start, escalates_at)
+    moved_to, escalates_at, routed_to = saved["moved_to"], saved["escalates_at"], tuple(saved["routed_to"])
+    return Alert(firing, payload, phase, since, reminders, maybe_sent, memos, moved_to, start, escalates_at, routed_to)
 
 
 def _encode_alert(alert: Alert) -> bytes:

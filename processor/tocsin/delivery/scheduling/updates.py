@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tocsin.delivery.scheduling.context import Context
 from tocsin.delivery.scheduling.effects import EffectJob, Start, apply_policy
 from tocsin.delivery.scheduling.jobs import DeliveryQueue, Job
+from tocsin.delivery.scheduling.routing import route
 from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.plugin import Firing
 
@@ -63,8 +64,10 @@ class Update(Start):
         if update.firing.update < known.firing.update + (not is_owed):
             return False  # It is a repeat after a crash, or a later update has overtaken it.
         if known.phase == "moved":
-            if known.moved_to is not None:
-                state.forward(known.moved_to, update.firing, update.payload)
+            if known.routed_to:
+                route(context, self.queue, self.name, self._in_place_of(known))
+            elif known.moved_to is not None:
+                state.forward([known.moved_to], update.firing, update.payload)
                 state.put(self.name, self._in_place_of(known))
             return False
         if known.phase != "sent":

@@ -37,7 +37,7 @@ class Destinations:
     """This maps a sink's earlier names to its present one. What is addressed to either goes to that sink."""
     concurrencies: Mapping[str, int] = field(default_factory=dict)
     policy: DeliveryPolicy = field(default_factory=DeliveryPolicy)
-    routes: Routes = field(default_factory=lambda: Routes({}, (), {}))
+    routes: Routes = field(default_factory=Routes.none)
 
     def __post_init__(self) -> None:
         self._connected: dict[Address, Destination] = {}

@@ -20,6 +20,7 @@ from tocsin.delivery.sending.attempts import SET_ASIDE
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
+from tocsin.kafka.records.troubles import DELIVERY, SEVERITIES
 from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
 from tocsin.runner.reading.tables import Tables
@@ -50,7 +51,7 @@ class Watchdog:
 
     def __init__(self, app: App, heartbeat: Heartbeat | None, dispatcher: Dispatcher, tables: Tables) -> None:
         self._app, self._notify, self._heartbeat = app, app.options.notify, heartbeat
-        self._dispatcher, self._tables = dispatcher, tables
+        self._dispatcher, self._routes, self._tables = dispatcher, dispatcher.routes, tables
         self._observer, self._diagnosis = Observer(app.cluster.clients, app.topics), Diagnosis(app.names.shuffle)
         self._thread = ThreadPoolExecutor(1, "watchdog")
         self._look: tuple[Partition, Future[Observation]] | None = None
@@ -78,7 +79,7 @@ class Watchdog:
         counts.update(tally_name(tallies.DELETED, name) for name in deleted)
         failing, stuck = self._dispatcher.failing_for(diagnosis.PATIENCE)
         # A sink that rejects the app's troubles has no tries that fail. Only the worker that sends those can tell.
-        own = [address_of(self._notify)] if self._notify and 0 in partitions else []
+        own = self._notified() if 0 in partitions else []
         failing.update(address for address in own if self._dispatcher.has_rejected_for(address, diagnosis.PATIENCE))
         counts.update(tally_name(tallies.FAILING, str(address)) for address in failing)
         counts.update(tally_name(tallies.STUCK, str(address)) for address in stuck)
@@ -101,6 +102,13 @@ class Watchdog:
     def close(self) -> None:
         self._thread.submit(self._observer.close)
         self._thread.shutdown(wait=False)
+
+    def _notified(self) -> list[Address]:
+        """Returns the sinks that hear of a failing sink: `notify` or, if that is a route, those that it picks."""
+        if not (notify := self._notify) or notify not in self._routes:
+            return [address_of(notify)] if notify else []
+        labels = {"app": self._app.names.app, "rule": DELIVERY, "severity": SEVERITIES[DELIVERY]}
+        return list(map(address_of, self._routes.choose(notify, labels)))
 
     def _leads(self, partitions: Mapping[int, Partition]) -> bool:
         """Returns whether this worker looks for troubles. An episode still gets its end after `notify` is unset."""
@@ -126,9 +134,10 @@ class Watchdog:
         if is_last:
             firings += episodes.end_unseen(self._app.clock.wall())
         first.engine.outputs.firings += firings
-        self._told.update(address for fired in firings for address, _ in fired.effects)
+        sinks = (address.target for fired in firings for address, _ in fired.effects)
+        self._told.update(address_of(each) for sink in sinks for each in (sink, *self._routes.reachable([sink])))
         # If the sink for troubles fails, only the missing pings can tell anyone.
-        is_mute = notify and tally_name(tallies.FAILING, str(address_of(notify))) in rise
+        is_mute = notify and all(tally_name(tallies.FAILING, str(address)) in rise for address in self._notified())
         is_sound = not (findings.is_stuck or is_mute)
         if self._heartbeat and self._heartbeat.is_due(tallies.JUDGED in rise, is_sound, now.time):
             self._thread.submit(self._heartbeat.ping)
