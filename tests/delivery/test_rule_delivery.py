@@ -121,3 +121,28 @@ def test_what_is_undelivered_goes_out_as_the_current_version_has_it_and_its_end_
     (app.folder / "go").touch()
     wait_for(lambda: (app.folder / "said").read_text().split() == ["before", "after"], "the second command")
     assert "all 34 firings" in app.command("verify").output
+
+
+@pytest.mark.long
+def test_shadow_is_added_and_removed_while_alerts_are_open(app, kafka, hook):
+    workers, rules = started(app, kafka)
+    rule, start, end = (
+        "RULE high ON s WHEN v > 0 {} DO ALERT 'hook' MESSAGE 'up'",
+        "firing up critical",
+        "resolved up critical",
+    )
+    rules.install(rule.format(""))
+    send(app, "ab", 1)
+    await_notices(hook, ab=[start])
+    rules.update(rule.format("SHADOW"))
+    await_notices(hook, ab=[start, end])
+    send(app, "cd", 1)
+    send(app, "bd", 0)
+    assert app.command("query", "SELECT * FROM alerts", "--json").objects == []
+    shadows = app.command("query", "SELECT k FROM firings WHERE is_shadow AND status = 'firing'", "--json").objects
+    assert sorted(row["k"] for row in shadows) == list("abcd")
+    rules.update(rule.format(""))
+    await_notices(hook, a=[start, end, start], b=[start, end], c=[start])
+    for worker in workers:
+        worker.stop()
+    app.command("verify")

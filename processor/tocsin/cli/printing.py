@@ -117,6 +117,7 @@ def print_firings(firings: Sequence[Firing], as_json: bool) -> None:
         values = " ".join(f"{name}={show(value)}" for name, value in (firing.key | firing.record).items())
         reason = f" ({firing.reason})" if firing.reason else ""
         rule = firing.rule + (f" [{severity}]" if (severity := firing.annotations.get("severity")) else "")
+        rule += " [shadow]" if firing.is_shadow else ""
         print(escape(f"{format_time(firing.time)}  {firing.status:<8}  {rule}  {values}{reason}"))
     sys.stdout.flush()
 

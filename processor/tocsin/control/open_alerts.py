@@ -96,7 +96,8 @@ def alerts_of(partitions: list[Records], catalog: Catalog) -> dict[str, OpenAler
     alerts: dict[str, OpenAlert] = {}
     alerting = {name for name, action in catalog.actions.items() if action.alerts}
     for episode in chain.from_iterable(map(_episodes_in, partitions)):
-        if memos := [memo for action, memo in episode.memos if action.upper() in alerting]:
+        memos = [memo for action, memo in episode.memos if action.upper() in alerting]
+        if memos and not episode.opening.is_shadow:
             alerts[episode.opening.episode] = OpenAlert(episode.opening, is_of_a_rule=True)
             _add(alerts, episode.opening, map(msgspec.json.decode, memos))
     for _, _, saved in chain.from_iterable(map(alerts_in, partitions)):
@@ -150,6 +151,8 @@ def _firings_with(cluster: Cluster, names: Names, prefix: str) -> Iterator[Firin
 
 
 def _why_not_open(firing: Firing) -> str:
+    if firing.is_shadow:
+        return f"{_title(firing)} is of a SHADOW rule, which sends no alerts"
     if firing.status == "fired":
         return f"{_title(firing)} has no episode, since its rule fires on EACH record"
     if firing.status == "resolved":

@@ -26,6 +26,7 @@ from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.planning.planner import plan_stage
 from tocsin.engine.rules.firing import life_of
 from tocsin.engine.rules.orphaned_state import close_orphaned_state
+from tocsin.engine.rules.shadows import follow_shadow
 from tocsin.engine.shuffle.rows import BEGINNING, DELETE, TOMBSTONE, Rows
 from tocsin.engine.signals.algebra import needs_passes
 from tocsin.engine.state.blocks import KeyState
@@ -206,6 +207,8 @@ class Task:
     def _go_on(self) -> None:
         """Sets the timers of a table that has just been filled, and fires those that are due."""
         self.state.resume()
+        for state in self.state.rules.values():
+            follow_shadow(state, self.present)
         self._expire(self.watermark, self.present)
 
     def _watermarks(self) -> Watermarks:

@@ -63,7 +63,7 @@ class Edit:
         dropped = [label for part, label in old.items() if label and part[:3] not in staying and label not in verbs]
         lines = [*((verb, label) for label, verb in verbs.items()), *self._of_variables(), *self._of_rules(open_alerts)]
         lines += [("drops", label) for label in dict.fromkeys(dropped)]
-        order = ["keeps", "warms", "starts empty", "drops", "resolves"]
+        order = ["keeps", "warms", "starts empty", "drops", "resolves", "reopens"]
         yield from sorted(lines, key=lambda line: order.index(line[0]))
         waiting = dependents(self.new, set(cold))
         yield from (("delays", f"{id}, until that is warm") for id in sorted(waiting))
@@ -81,10 +81,16 @@ class Edit:
     def _of_rules(self, open_alerts: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
         old = {(rule.stream.name, rule.name) for rule in self.old.rules}
         renamed = {(r.stream.name, r.renamed_from): f", as {r.name}" for r in self.new.rules if r.renamed_from}
+        shadows = {(r.stream.name, name) for r in self.new.rules if r.shadow for name in (r.name, r.renamed_from)}
         added = [rule for rule in self.new.rules if (rule.stream.name, rule.name) not in old]
         newcomers = {definition(rule): rule for rule in added if not rule.renamed_from}
         for rule in (rule for rule in self.old.rules if rule.episodic):
             names = rule.stream.name, rule.name
+            if rule not in self.resolved and rule.shadow != (names in shadows):
+                opened = counted(open_alerts.get(names, 0), "open alert")
+                change = "for real, since SHADOW is removed" if rule.shadow else f"in SHADOW, which resolves {opened}"
+                yield "reopens", f"the episodes of {rule.id} {change}"
+                continue
             if rule not in self.resolved:
                 yield "keeps", f"the episodes of {rule.id}{renamed.get(names, '')}"
                 continue

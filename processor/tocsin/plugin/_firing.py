@@ -48,6 +48,14 @@ class Firing:
         """Returns whether an episode is open as of this firing."""
         return self.status in ("firing", "updated")
 
+    @property
+    def is_shadow(self) -> bool:
+        """Returns whether the firing is of a SHADOW rule, and so has no effects."""
+        return self.annotations.get("tocsin.shadow") == "true"
+
+    def mark_as_shadow(self) -> None:
+        self.annotations["tocsin.shadow"] = "true"
+
     def to_json(self) -> dict[str, Any]:
         shown: dict[str, Any] = {
             "id": self.id,
@@ -61,6 +69,8 @@ class Firing:
             "record": self.record,
         }
         optional = ("annotations", "reason", "cut", "rule_version")
+        if self.is_shadow:
+            shown["shadow"] = True
         return shown | {name: value for name in optional if (value := getattr(self, name))}
 
 

@@ -37,6 +37,7 @@ def describe_rule(plan: Plan, rule: Rule) -> dict[str, Any]:
         "stream": rule.stream.name,
         "condition": Wording(plan, rule.stream).rule(rule),
         "episodic": rule.episodic,
+        "shadow": rule.shadow,
         "actions": [step.action.name for step in rule.steps],
     }
 

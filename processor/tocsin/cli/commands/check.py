@@ -74,7 +74,8 @@ def _describe(plan: Plan) -> Iterator[str]:
         yield f"variable ?{variable.name}: {variable.type.name}{mask}"
     for rule in plan.rules:
         actions = ", ".join(step.action.name for step in rule.steps)
-        yield f"rule {rule.name} on {rule.stream.name}: {_mode(rule)}; does {actions}"
+        does = "is a SHADOW rule, so leaves out" if rule.shadow else "does"
+        yield f"rule {rule.name} on {rule.stream.name}: {_mode(rule)}; {does} {actions}"
     for note in dict.fromkeys(plan.notes):
         yield f"note: {note}"
     if kept := kept_for_good(plan):
@@ -145,4 +146,4 @@ def _mode(rule: Rule) -> str:
         mode += f", at most every {format_duration(rule.throttle)}"
     if rule.episodic and any(step.action.alerts for step in rule.steps):
         mode += ", and resolves" + (f" after {format_duration(rule.until_hold)}" if rule.until_hold else "")
-    return mode if rule.leaves_firing else f"{mode}, leaving no firing"
+    return mode if rule.is_listed else f"{mode}, leaving no firing"

@@ -25,7 +25,7 @@ def successors(old: Rule, new: Rule) -> dict[tuple[Address, int], Step | None]:
 
     Steps that keep their target pair up first, and then the other steps of each action, in order.
     """
-    free = [step for step in new.steps if address_of(step)]
+    free = [step for step in new.steps if address_of(step) and not new.shadow]
     found: dict[tuple[Address, int], Step | None] = {}
     for address in filter(None, map(address_of, old.steps)):
         place = sum(other == address for other, _ in found)

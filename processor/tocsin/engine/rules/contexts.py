@@ -60,8 +60,8 @@ class ActionContext:
     def publish(self, listed: bool) -> None:
         """Adds the firing to the outputs, if it is to be listed or has any effect."""
         if listed or self._effects:
-            cursor = self._outputs.cursor
-            self._outputs.firings.append(Fired(self.firing, self._effects, listed, cursor.row if cursor else 0))
+            cursor, effects = self._outputs.cursor, [] if self.firing.is_shadow else self._effects
+            self._outputs.firings.append(Fired(self.firing, effects, listed, cursor.row if cursor else 0))
 
     def annotate(self, name: str, text: str) -> None:
         self.firing.annotations[as_text(str(name))] = as_text(str(text))
@@ -74,10 +74,19 @@ class ActionContext:
     def write_file(self, path: str, content: bytes | Capture) -> None:
         if not isinstance(content, bytes | Capture):
             raise TypeError(f"a file holds bytes or a Capture, not {type(content).__name__}")
-        self._asked.append(partial(setitem, self._outputs.files, _inside(path), content))
+        self._ask(partial(setitem, self._outputs.files, _inside(path), content))
 
     def remove_file(self, path: str) -> None:
-        self._asked.append(partial(setitem, self._outputs.files, _inside(path), None))
+        self._ask(partial(setitem, self._outputs.files, _inside(path), None))
+
+    def _ask(self, change: Callable[[], object]) -> None:
+        """Has a change made once the action has returned, unless the firing is a shadow one."""
+        if not self._is_shadow:
+            self._asked.append(change)
+
+    @property
+    def _is_shadow(self) -> bool:
+        return self.firing.is_shadow
 
 
 def _encodable(value: Any) -> Any:

@@ -25,6 +25,8 @@ class Episode(msgspec.Struct, omit_defaults=True):
     memos: list[tuple[str, bytes]]
     levels: dict[str, tuple[int, int]] = {}
     """For each step whose level may rise, by name: the position of its memo, and the highest rank so far."""
+    values: dict[str, Any] = {}
+    """What the alerting actions were given at its start or its last rise, by fingerprint. `shadows.py` needs them."""
 
 
 def firing_id(origin: list[Any], latest: int, ordinal: int, status: Status) -> str:

@@ -1,6 +1,6 @@
 """This module holds a rule's state, and carries out its firings and resolutions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -73,7 +73,10 @@ class RuleState:
         self.witness: Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None] | None = None
         """A backtest may set this to be shown each record that would fire. Nothing else happens then."""
         self.recorder: VerdictRecorder | None = None
-        self._listed = rule.leaves_firing
+        self._listed = rule.is_listed
+        alerting = (step.action.alerts for step in rule.steps for _ in step.expressions)
+        self._kept = [(n, name) for n, name in enumerate(arguments_of(rule)) if next(alerting)]
+        """An episode keeps the values of these expressions."""
         self._status: Status = "firing" if rule.episodic else "fired"
         self.life = name = life_of(rule)
         self.name = f"{name}{rule.generation or ''}"
@@ -161,10 +164,12 @@ class RuleState:
         at: int = TIME_MIN,
         ahead: int = 0,
         behind: Mapping[str, int] | None = None,
+        skipped: Container[str] = (),
     ) -> None:
         """Runs the actions, and opens an episode if the rule has those.
 
-        `at` is the moment of a firing with no record. For `ahead` and `behind`, see `Moment`.
+        `at` is the moment of a firing with no record. For `ahead` and `behind`, see `Moment`. `skipped` names steps to
+        leave out. A shadow rule runs only those that alert, for the sake of their messages, rises and ends.
         """
         latest = max(self.time_of(slot), at)
         ordinal = next_ordinal(self.last[slot], latest)
@@ -177,12 +182,14 @@ class RuleState:
             self.recorder.fired(self.rule, slot, {"time": time, "index": index, **contents()}, values, moment)
         levels = {}
         for step, given in by_step(self.rule, values, self.shared.plan.masker):
+            if step.name in skipped or (self.rule.shadow and not step.action.alerts):
+                continue
             remembered = len(context.memos)
             context.fire(step, given)
             if step.level and context.memos[remembered:]:
                 levels[step.name] = remembered, step.level.levels.index(given[step.level.name])
         if self.rule.episodic:
-            self.episodes[slot] = Episode(context.firing, self._origin(slot), context.memos, levels)
+            self.episodes[slot] = Episode(context.firing, self._origin(slot), context.memos, levels, self._keep(values))
         context.publish(self._listed)
 
     def rises(self, slot: int, values: tuple[Any, ...]) -> bool:
@@ -203,6 +210,7 @@ class RuleState:
                 self.recorder.fired(self.rule, slot, fields, values, Moment(now, now, 0, None))
             latest, last = max(self.time_of(slot), at), self.last[slot]
             self.last[slot] = last = (last[0], latest, next_ordinal(last, latest))
+            episode = msgspec.structs.replace(episode, values=self._keep(values))
             self.episodes[slot] = raise_episode(episode, risen, last, self.shared.outputs, fields)
 
     def resolve(self, slot: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None:
@@ -232,7 +240,13 @@ class RuleState:
         rule, stream, status = self.rule, self.rule.stream, self._status
         key = self.shared.plan.masker.key(stream, self.shared.table.keys[slot])
         id = firing_id(self._origin(slot), latest, ordinal, status)
-        return Firing(id, id, rule.name, stream.name, key, index, time, status, **contents(), rule_version=rule.version)
+        made = Firing(id, id, rule.name, stream.name, key, index, time, status, **contents(), rule_version=rule.version)
+        if rule.shadow:
+            made.mark_as_shadow()
+        return made
+
+    def _keep(self, values: tuple[Any, ...]) -> dict[str, Any]:
+        return {name: values[n] for n, name in self._kept}
 
     def key_of(self, slot: int) -> tuple[Any, ...]:
         """Returns the values of a key's fields, with pseudonyms for those that are masked."""
@@ -280,10 +294,14 @@ class _FiringContext(ActionContext):
     def state(self, value: Any) -> None:
         self._state = None if value is None else as_json(value)
 
+    @property
+    def _is_shadow(self) -> bool:
+        return self._rule.rule.shadow  # The firing is made only on demand.
+
     def set_variable(self, name: str, value: Any) -> None:
         if name not in self.step.variables:
             raise ValueError(f"?{name} is not one of the action's arguments")
-        self._asked.append(partial(self._write, name, check_value(value, self._rule.shared.plan.variables[name].type)))
+        self._ask(partial(self._write, name, check_value(value, self._rule.shared.plan.variables[name].type)))
 
     def _write(self, name: str, value: Any) -> None:
         shared = self._rule.shared
@@ -300,7 +318,7 @@ class _FiringContext(ActionContext):
         if (span := self.step.needs.history) is None:
             raise ValueError("prepare() asked for no history")
         wanted = self._slot, self._action, as_text(name), as_json(memo), span, self.firing, self._moment
-        self._asked.append(partial(self._rule.shared.captures.start, *wanted))
+        self._ask(partial(self._rule.shared.captures.start, *wanted))
 
     def cancel_capture(self, name: str) -> None:
         self._asked.append(partial(self._rule.shared.captures.cancel, self._slot, self._action, name))

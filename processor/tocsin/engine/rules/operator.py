@@ -205,7 +205,7 @@ class _Rules:
         """
         types = [self._state.plan.variables[name].type for step in rule.steps for name in step.variables]
         is_plain = all(kind_of(type) != OBJECT or type is Type.STRING for type in types)
-        assigns = all(step.action.assigns and step.variables for step in rule.steps)
+        assigns = not rule.shadow and all(step.action.assigns and step.variables for step in rule.steps)
         return bool(rule.steps) and assigns and is_plain and self._state.writers is None and not rule.is_probe
 
     def _assign(self, rule: Rule) -> None:

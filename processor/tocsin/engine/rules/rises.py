@@ -43,7 +43,7 @@ def raise_episode(episode: Episode, risen: Risen, last: Last, outputs: Outputs, 
         context.run(step.action, partial(_rise, step, rank, memos, position), target=step.needs.target)
     context.publish(listed=True)
     opening = replace(opening, annotations=dict(firing.annotations), update=firing.update)
-    return Episode(opening, episode.origin, memos, levels)
+    return Episode(opening, episode.origin, memos, levels, episode.values)
 
 
 def _rise(step: Step, rank: int, memos: list[tuple[str, bytes]], position: int, context: Context) -> None:

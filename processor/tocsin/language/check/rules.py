@@ -56,6 +56,7 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
         episodic="EACH" not in clauses and (alerts or bool({"FOR", "UNTIL", "ONCE"} & set(clauses))),
         steps=tuple(steps),
         generation=generation or 0,
+        shadow="SHADOW" in clauses,
         renamed_from=rule.renamed_from.text if rule.renamed_from else None,
         until_hold=scope.duration(clauses["UNTIL FOR"], least=0) if "UNTIL FOR" in clauses else 0,
     )

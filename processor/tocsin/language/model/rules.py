@@ -65,6 +65,8 @@ class Rule:
     until_hold: int = 0
     """This is the duration of the FOR after UNTIL, or 0."""
     renamed_from: str | None = None
+    shadow: bool = False
+    """A shadow rule fires and ends as it would otherwise, and its actions have no effect."""
 
     @property
     def id(self) -> str:
@@ -74,6 +76,11 @@ class Rule:
     @property
     def leaves_firing(self) -> bool:
         return any(step.action.leaves_firing for step in self.steps)
+
+    @property
+    def is_listed(self) -> bool:
+        """Returns whether its firings are recorded. A shadow rule's are, whatever its actions."""
+        return self.leaves_firing or (self.shadow and bool(self.steps))
 
     @property
     def is_probe(self) -> bool:

@@ -98,7 +98,7 @@ class Contribution:
     def _open_episodes(self) -> Iterator[tuple[str, Episode]]:
         for task in self._engine.tasks:
             for rule, state in task.state.rules.items():
-                yield from ((rule.name, episode) for episode in state.episodes.values())
+                yield from ((rule.name, each) for each in state.episodes.values() if not each.opening.is_shadow)
 
 
 @lru_cache(1)

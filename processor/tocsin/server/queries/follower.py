@@ -154,7 +154,8 @@ class Follower:
             for message in messages[start : start + FIRINGS_KEPT]:
                 firing, listed, effects = decode_firing(message.value() or b"")
                 if listed:
-                    own = firing.status, firing.reason, firing.episode, message.timestamp()[1] * MILLISECOND
+                    reason = firing.reason or ("SHADOW: nothing was sent" if firing.is_shadow else None)
+                    own = firing.status, reason, firing.episode, message.timestamp()[1] * MILLISECOND, firing.is_shadow
                     rows[firing.id] = firings.row(firing, [effect.payload for effect in effects], firing.time, *own)
             self._firings |= dict.fromkeys(rows)
             for id in list(self._firings)[:-FIRINGS_KEPT]:

@@ -60,7 +60,8 @@ class Relations:
         offers = [_masked(offer, plan.masker) for offer in offers] if plan.has_masks else offers
         self.from_state = {offer.relation.stream.name: offer for offer in offers}
         own = {"time": Type.TIMESTAMP, "status": Type.STRING, "reason": Type.STRING, "episode": Type.STRING}
-        self.firings = _FiringRows(plan, firings, own | {"committed": Type.TIMESTAMP}, ["episode", "committed"])
+        own |= {"committed": Type.TIMESTAMP, "is_shadow": Type.BOOLEAN}
+        self.firings = _FiringRows(plan, firings, own, ["episode", "committed", "is_shadow"])
         self.kinds = {name: offer.kind for name, offer in self.from_state.items()} | {firings: "firings"}
         self.by_name = {name: offer.relation for name, offer in self.from_state.items()}
         self.by_name[firings] = self.firings.relation
@@ -137,7 +138,7 @@ class Relations:
         saved = [value for name, value in key_state.items() if name.startswith(EPISODE_COLUMN)]
         for episode in msgspec.convert(saved, list[Episode]):
             memos = [memo for name, memo in episode.memos if name.upper() in actions and actions[name.upper()].alerts]
-            if memos:
+            if memos and not episode.opening.is_shadow:
                 firing = episode.opening
                 yield firing.id, self._alerts.row(firing, map(msgspec.json.decode, memos), firing.time)
 
