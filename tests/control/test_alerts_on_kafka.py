@@ -117,5 +117,4 @@ def test_replays_repeat_what_was_resolved_by_hand_in_each_stage(app, hook):
     end = next(firing for firing in firings if (firing["rule"], firing["status"]) == ("high", "resolved"))
     question = "--rule", "high", "--key", end["key"]["k"], "--at", end["time"], "--app", app.name
     told = app.command("explain", *question)
-    print(told.output, told.log)
     assert "resolved by ann" in told.output
