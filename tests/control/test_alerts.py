@@ -86,13 +86,23 @@ def test_a_prefix_of_two_alerts_names_both():
         find_alert(None, Names("app"), alerts, "abcdef")
 
 
-def test_an_app_that_lacks_the_topic_has_no_acknowledgements_and_is_not_given_it():
-    worker, alerts = started()
-    del worker.kafka.partitions["app.acknowledgements"]
+def test_an_app_that_may_not_create_the_topic_runs_and_has_no_acknowledgements(monkeypatch, caplog):
+    def refusing(cluster, requests):
+        if any(request.topic == "app.acknowledgements" for request in requests):
+            raise RunError("can't create the topic app.acknowledgements: Authorization failed")
+        create(cluster, requests)
+
+    create = Cluster._create
+    with monkeypatch.context() as patched:
+        patched.setattr(Cluster, "_create", refusing)
+        worker, alerts = started()
+    assert "No alert can be acknowledged" in caplog.text
     assert alerts.acknowledgements() == {}
     with pytest.raises(RunError, match="restart them on this version"):
         alerts.acknowledge(worker.firings()[0].id, "ann")
     assert "app.acknowledgements" not in worker.kafka.partitions
+    worker.restart()
+    assert not alerts.acknowledge(worker.firings()[0].id, "ann").duplicate
 
 
 @pytest.mark.parametrize(

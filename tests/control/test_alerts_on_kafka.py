@@ -118,3 +118,33 @@ def test_replays_repeat_what_was_resolved_by_hand_in_each_stage(app, hook):
     question = "--rule", "high", "--key", end["key"]["k"], "--at", end["time"], "--app", app.name
     told = app.command("explain", *question)
     assert "resolved by ann" in told.output
+
+
+@pytest.mark.timeout(300)
+def test_a_routed_group_escalates_unless_it_is_acknowledged_resolved_or_inhibited(app, hook):
+    def sites(sink, status):
+        return {notice["key"]["site"]: notice for notice in sink.accepted if notice["status"] == status}
+
+    with Webhook() as manager:
+        app.sink("manager", type="webhook", url=manager.url)
+        app.sink("oncall", type="route", default="hook")
+        app.sink("bosses", type="route", default="manager")
+        rules = """RULE dark ON s WHEN v = 2 DO ALERT 'log'
+        RULE high ON s WHEN v = 1
+        DO ALERT 'oncall' GROUP BY site WAIT 3s UNLESS dark ON site ESCALATE TO 'bosses' AFTER 15s"""
+        app.plan(SOURCE + rules, partitions=2)
+        app.start().ready()
+        app.send([("switch", {"site": "inhibited", "v": 2})])
+        names = "acknowledged", "resolved", "inhibited", "neglected"
+        app.send((f"{site}-{n}", {"site": site, "v": 1}) for site in names for n in range(4))
+        wait_for(lambda: len(sites(hook, "firing")) == 3, "the pages")
+        paged, alerts = sites(hook, "firing"), Alerts(app.kafka.address, app.name, actor="ann")
+        alerts.acknowledge(paged["acknowledged"]["id"])
+        alerts.resolve(paged["resolved"]["id"])
+        wait_for(lambda: manager.accepted and sites(hook, "resolved"), "the escalation")
+        assert sites(hook, "resolved")["resolved"]["reason"] == "resolved by ann"
+        alerts.resolve(manager.accepted[0]["id"])
+        wait_for(lambda: sites(manager, "resolved"), "the manager's end")
+        assert {(notice["episode"], notice["status"]) for notice in manager.accepted} == {
+            (paged["neglected"]["id"], status) for status in ("firing", "resolved")
+        }

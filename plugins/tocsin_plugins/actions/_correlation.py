@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tocsin.plugin import SECOND, ArgumentError, Call
+from tocsin_plugins.actions._escalations import sinks_of
 
 _GROUP_WAIT, _UNLESS_WAIT, _LONGEST_WAIT = 30 * SECOND, 15 * SECOND, 3600 * SECOND
 _MOST_FIELDS = _MOST_INHIBITORS = 16
@@ -53,6 +54,8 @@ def correlation_of(call: Call, values: Mapping[str, Any], group_labels: Iterable
     if grouped_by(call):
         wait = call.arguments.get("wait", _GROUP_WAIT)
         request["group"] = {"values": group_values(call, values), "wait": wait, "labels": list(group_labels)}
+        if len(sinks := sinks_of(call)) > 1:
+            request["group"]["sinks"] = sinks
     for unless in call.arguments.get("unless", ()):
         on, wait = {name: values[name] for name in unless.get("on", ())}, call.arguments.get("wait", _UNLESS_WAIT)
         request.setdefault("unless", []).append({"rule": unless["unless"], "on": on, "wait": wait})

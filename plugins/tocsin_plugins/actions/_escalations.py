@@ -8,6 +8,12 @@ _OPTION = "escalate to"
 _MOST = 10
 
 
+def sinks_of(call: Call) -> list[str]:
+    """Returns the sink of the ALERT that the plan has written, and those that it escalates to."""
+    written = [call.arguments["sink"], *(each[_OPTION] for each in call.arguments.get(_OPTION, ()))]
+    return list(call.arguments.get("sinks", written))
+
+
 def escalations_of(call: Call) -> list[dict[str, Any]]:
     """Returns the arguments of each further ALERT. They are the call's own, with another sink and with `after`."""
     escalations, sinks = call.arguments.get(_OPTION, ()), {call.arguments["sink"]}
@@ -23,5 +29,5 @@ def escalations_of(call: Call) -> list[dict[str, Any]]:
         if (sink := each[_OPTION]) in sinks:
             raise ArgumentError(f"the alert goes to {sink!r} already", _OPTION, "name another sink, or use REPEAT")
         sinks.add(sink)
-    own = {name: value for name, value in call.arguments.items() if name != _OPTION}
+    own = {name: value for name, value in call.arguments.items() if name != _OPTION} | {"sinks": sinks_of(call)}
     return [own | {"sink": each[_OPTION], "after": each["after"]} for each in escalations]

@@ -105,6 +105,16 @@ def test_a_group_is_split_so_that_each_member_goes_where_its_route_says():
     assert pages == [("dba", 2), ("rest", 2), ("boss", 1)]
 
 
+def test_an_escalation_has_the_same_groups_as_its_route_so_that_one_acknowledgement_covers_both():
+    route = RouteSink({"default": "rest", "routes": [{"match": {"team": "db"}, "to": "dba"}]})
+    routes = Routes({"pager": route}, {"dba", "rest", "boss"}, {})
+    app = grouped("LABEL team ESCALATE TO 'boss' AFTER 5m", routed_labels=routes.labels_tested)
+    sent = app.host("a", 6, team="db").host("b", 6, team="web").until(30).sent
+    paged, escalated = ({firing.episode for _, to, firing, _ in sent if to == sink} for sink in ("pager", "boss"))
+    assert len(paged) == 2
+    assert escalated == paged
+
+
 def test_a_masked_field_groups_by_its_pseudonym():
     app = Correlated(plan_of("GROUP BY user")).host("a", 6, user="alice").host("b", 6, user="alice").until(30)
     assert app.told() == [(30, "firing", 2)]

@@ -192,10 +192,12 @@ class Correlator:
 
     def _request(self, address: Address, payload: dict[str, Any]) -> Request:
         """Returns what an alert asks for. It is also grouped by the labels that route it, so each team is paged."""
-        request, routed = request_of(payload), self._routed_labels(address.target)
-        if not (routed and (group_by := request.group)):
+        request = request_of(payload)
+        if not (group_by := request.group):
             return request
-        labels = {name: text for name, text in payload["labels"].items() if text in routed.get(name, ())}
+        if not any(routed := [self._routed_labels(sink) for sink in group_by.sinks or [address.target]]):
+            return request
+        labels = {n: text for n, text in payload["labels"].items() if any(text in each.get(n, ()) for each in routed)}
         values = group_by.values | {name: text for name, text in labels.items() if name not in group_by.values}
         return structs.replace(request, group=GroupBy(values, group_by.wait, [*group_by.labels, *labels]))
 

@@ -27,6 +27,8 @@ class GroupBy(msgspec.Struct, frozen=True, gc=False):
     wait: int
     labels: list[str]
     """These of the alert's labels are the group's too, if all its first members agree on them."""
+    sinks: tuple[str, ...] = ()
+    """An alert that escalates has the same groups at all these sinks, so that one acknowledgement covers them."""
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
