@@ -33,9 +33,9 @@ def risen_steps(rule: Rule, episode: Episode, values: Sequence[Any]) -> Risen:
 def raise_episode(episode: Episode, risen: Risen, last: Last, outputs: Outputs, fields: dict[str, Any]) -> Episode:
     """Makes the firing of a rise, and returns the episode as it is then. `fields` come from the record."""
     opening, memos, levels = episode.opening, list(episode.memos), dict(episode.levels)
-    id, time = firing_id(episode.origin, last[1], last[2], "updated"), max(fields["time"], opening.time)
-    firing = replace(opening, **fields | {"time": time}, id=id, status="updated", update=opening.update + 1)
-    firing.annotations = dict(opening.annotations)
+    id = firing_id(episode.origin, last[1], last[2], "updated")
+    firing = replace(opening, **fields, id=id, status="updated", update=opening.update + 1)
+    firing.time, firing.annotations = max(firing.time, opening.time), dict(opening.annotations)
     context = ActionContext(outputs, lambda: firing)
     for step, rank in risen:
         position = levels[step.name][0]
