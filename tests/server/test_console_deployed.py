@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.long, pytest.mark.external]
 
 PLAN = """
 DECLARE device STRING KEY, temp DOUBLE STREAM readings TOPIC '$APP.in'
-RULE hot ON readings WHEN temp > 90 DO ALERT 'hook', DUMP -2 TO 1
+RULE hot ON readings WHEN temp > 90 DO ALERT 'hook', DUMP -2 TO 2
 """
 MANUAL = Path(__file__).parents[2] / "docs/how-to/console.md"
 

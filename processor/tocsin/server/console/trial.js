@@ -16,21 +16,25 @@ const COLUMNS = [
 // `offer` takes the text that the button is to try, or null while there is none that is right.
 export function trial(signal) {
   const node = html("div", { class: "trial" });
-  let offered = null;
+  let offered = null, shown = null;
+  const draw = () => put(node, shown && resultOf(shown, node.clientWidth));
+  addEventListener("resize", () => shown && draw(), { signal });
 
   const start = button("Try on the last day", "", async () => {
     const text = offered;
-    start.disabled = true;
+    [shown, start.disabled] = [null, true];
     put(node, html("p", { class: "about" }, "Replaying…"));
     const found = await call("rules/dry-run", { text }, signal).catch((error) => error);
     if (text !== offered) return;
     start.disabled = false;
-    put(node, found instanceof Error ? trouble(found.message) : resultOf(found, node.clientWidth));
+    if (found instanceof Error) return put(node, trouble(found.message));
+    shown = found;
+    draw();
   });
 
   function offer(text) {
-    [offered, start.disabled] = [text, !text];
-    put(node);
+    [offered, shown, start.disabled] = [text, null, !text];
+    draw();
   }
   return { node, button: start, offer };
 }

@@ -190,7 +190,7 @@ class Follower:
         self._goal = self._goal or (now, ends)
         with suppress(KafkaException):  # An input that has gone is the workers' trouble.
             self._input_ends = self._cluster.ends(self._firsts)
-        with suppress(KafkaException):  # So is a log of silences that has gone.
+        with suppress(KafkaException, RunError):  # Queries go on without silences that can't be read.
             if self._silences:
                 self.state.silences = tuple(self._silences.catch_up().silences.values())
 
