@@ -7,6 +7,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from tocsin.common.clock import Clock
+from tocsin.delivery.correlation.correlator import RoutedLabels, nothing_routed
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
 from tocsin.engine.tables.history import TableHistory
@@ -51,6 +52,7 @@ class App:
     """A destination that gets every listed firing, whatever its rule does."""
     route: Route | None = None
     """During a rescaling, this finds the partitions that have the state of some messages' keys."""
+    routed_labels: RoutedLabels = nothing_routed
 
     def __post_init__(self) -> None:
         self.names = self.topics.names

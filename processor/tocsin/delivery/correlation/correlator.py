@@ -48,6 +48,10 @@ RoutedLabels = Callable[[str], Mapping[str, Collection[str]]]
 """This returns the values of each label by which a sink picks other sinks."""
 
 
+def nothing_routed(sink: str) -> Mapping[str, Collection[str]]:
+    return {}
+
+
 def nothing_muted(address: Address, firing: Firing) -> bool:
     return False
 
@@ -59,7 +63,7 @@ class Correlator:
     own position in the firings.
     """
 
-    def __init__(self, on_event: OnEvent | None = None, routed_labels: RoutedLabels = lambda sink: {}) -> None:
+    def __init__(self, on_event: OnEvent | None = None, routed_labels: RoutedLabels = nothing_routed) -> None:
         self.on_event, self._routed_labels = on_event, cache(routed_labels)
         self.alerts_by_sink: Counter[str] = Counter()
         """This counts the members."""

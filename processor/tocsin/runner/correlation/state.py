@@ -11,7 +11,7 @@ class CorrelatorState:
     """Holds what a commit saves of correlation. It stays empty in all other partitions."""
 
     def __init__(self, app: App, saved: Mapping[str, Any] | None) -> None:
-        self.correlator = Correlator()
+        self.correlator = Correlator(routed_labels=app.routed_labels)
         self._topic_id = app.topics.written[app.names.firings].id
         self.is_running = bool(saved and saved["running"])
         self.has_lost_track = bool(saved and self.is_running and saved["topic_id"] != self._topic_id)

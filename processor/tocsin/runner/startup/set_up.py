@@ -70,6 +70,7 @@ def set_up_app(
     if not options.has_run and deployed.text != plan.text:
         rules.require_fit(deployed)
     app = App(cluster, plan, tables, topics, vitals.summary, codecs, rules, options, destinations.priority, clock)
+    app.routed_labels = destinations.routes.labels_tested
     connect_relay(app, destinations)
     if not options.has_run:
         require_sinks(cluster, names, plan, destinations.sink_names)
