@@ -61,3 +61,9 @@ def test_stored_rules_in_a_cycle_hold_each_other_back_no_longer():
     texts = [rule("a", "UNLESS b UNLESS gateway_down"), rule("b", "UNLESS a"), rule("c", "UNLESS c UNLESS a")]
     stored = [check_stored(plan, text, {"ALERT"}) for text in texts]
     assert inhibitors_by_rule([*plan.rules, *stored]) == {"a": {"gateway_down"}, "c": {"a"}}
+
+
+def test_a_shadow_rule_is_no_inhibitor_and_check_says_so():
+    plan = check(STREAMS + rule("a", "UNLESS gateway_down") + GATEWAY.replace(" DO", " SHADOW DO"), built_in())
+    assert inhibitors_by_rule(plan.rules) == {}
+    assert "gateway_down is a SHADOW rule, so it holds back no alert of a" in plan.notes

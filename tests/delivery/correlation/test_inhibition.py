@@ -93,3 +93,9 @@ def test_nothing_is_held_after_firings_were_lost():
     app = inhibited().gateway(False).host("a", 6).until(20)
     app.correlator.lose_track(app.now)
     assert app.poll().told() == [(20, "firing", "a")]
+
+
+def test_held_alerts_go_out_once_their_inhibitor_is_a_shadow():
+    shadow = plan_of(UNLESS, others=GATEWAY_DOWN.replace(" DO", " SHADOW DO"))
+    app = inhibited().gateway(False).host("a", 6).until(20).restart(shadow).gateway(False).host("b", 6)
+    assert app.until(50).told() == [(20, "firing", "a"), (35, "firing", "b")]

@@ -16,7 +16,7 @@ def test_a_routed_group_leaves_out_what_is_silenced_and_reminds_of_its_latest_fo
     app.settings |= {"[sinks.teams.routes]": {"to": "hook"}, "sinks.teams.routes.match": {"team": "db"}}
     app.plan(HOSTS + rule, partitions=3)
     app.await_shares([app.start()])
-    app.command("silences", "add", "--rule", "down", "--where", "host = 'a'", "--for", "1h")
+    app.command("silences", "add", "--rule", "down", "--where", "host = 'a'", "--for", "1h", "--reason", "work")
     teams = {"a": "db", "b": "db", "c": "db", "d": "web"}
     app.send([(host, {"site": "north", "team": team, "v": 1}) for host, team in teams.items()])
     wait_for(lambda: hook.accepted, "the start")

@@ -19,7 +19,7 @@ def is_correlated(step: Step) -> bool:
 
 
 def needs_correlator(rules: Iterable[Rule]) -> bool:
-    return any(is_correlated(step) for rule in rules for step in alert_steps(rule))
+    return any(is_correlated(step) for rule in rules if not rule.shadow for step in alert_steps(rule))
 
 
 def unless_options(rule: Rule) -> Iterator[tuple[Step, str, Sequence[str]]]:
@@ -31,7 +31,7 @@ def unless_options(rule: Rule) -> Iterator[tuple[Step, str, Sequence[str]]]:
 
 def can_inhibit(rule: Rule) -> bool:
     """Returns whether a rule has episodes that somebody is told of. Only those may keep other alerts back."""
-    return rule.episodic and bool(alert_steps(rule))
+    return rule.episodic and not rule.shadow and bool(alert_steps(rule))
 
 
 def inhibitors_by_rule(rules: Sequence[Rule]) -> dict[str, set[str]]:

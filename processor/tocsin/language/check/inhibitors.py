@@ -47,6 +47,12 @@ class InhibitorCheck:
                 _check_inhibitor(inhibitor, rule.stream, fields, step.place)
 
 
+def notes_on_inhibitors(rules: Sequence[Rule]) -> list[str]:
+    shadows, named = {rule.name for rule in rules if rule.shadow}, named_inhibitors(r for r in rules if not r.shadow)
+    pairs = ((name, inhibitor) for name, inhibitors in named.items() for inhibitor in sorted(inhibitors & shadows))
+    return [f"{inhibitor} is a SHADOW rule, so it holds back no alert of {name}" for name, inhibitor in pairs]
+
+
 def _check_sinks(rule: Rule) -> None:
     """Refuses a second alert for a correlated alert's sink, which delivery could not tell from the first."""
     steps = alert_steps(rule)

@@ -11,7 +11,7 @@ from tocsin.language.catalog import Catalog
 from tocsin.language.check.carried import with_carried
 from tocsin.language.check.declare import check_declare
 from tocsin.language.check.index import check_index
-from tocsin.language.check.inhibitors import InhibitorCheck
+from tocsin.language.check.inhibitors import InhibitorCheck, notes_on_inhibitors
 from tocsin.language.check.lookups import check_table
 from tocsin.language.check.masks import masked_targets
 from tocsin.language.check.rules import check_rule
@@ -137,7 +137,8 @@ class _PlanChecker:
                 with self.collecting():
                     self._check_rule(statement)
         if not self.mistakes:  # A rule with a mistake would seem to be missing.
-            inhibitors = InhibitorCheck(list(self.rules.values()))
+            inhibitors = InhibitorCheck(rules := list(self.rules.values()))
+            self.scope.notes += notes_on_inhibitors(rules)
             for rule in self.rules.values():
                 with self.collecting():
                     inhibitors.check(rule)
