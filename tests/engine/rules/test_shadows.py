@@ -100,3 +100,12 @@ def test_an_update_that_adds_it_cancels_the_effects_that_wait():
     assert list(successors(real.rules[0], shadow.rules[0]).values()) == [None]
     told = "the episodes of rule high on s in SHADOW, which resolves 2 open alerts"
     assert ("reopens", told) in Edit(real, shadow, None).describe({("s", "high"): 2})
+
+
+def test_labels_of_every_type_survive_until_it_is_removed():
+    labels = {"d": "to_decimal('0.10')", "t": "ts", "b": "v > 1", "n": "NULLIF(v, v)", "l": "split('a,b', ',')"}
+    plan = f"{READINGS} RULE r ON s WHEN v > 1 {{}} DO ALERT 'log' " + " ".join(
+        f"LABEL {n} = {e}" for n, e in labels.items()
+    )
+    shadow = Driver(plan.format("SHADOW")).feed(readings([2])).restart(plan.format(""))
+    assert shadow.effects[0][-1]["labels"] == Driver(plan.format("")).feed(readings([2])).effects[0][-1]["labels"]
