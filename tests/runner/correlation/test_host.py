@@ -111,6 +111,20 @@ def test_it_waits_for_an_inhibitor_behind_an_open_transaction():
     assert queued(worker) == []
 
 
+def test_an_end_that_is_fetched_before_an_earlier_start_does_not_end_the_group():
+    worker = started(GROUPED)
+    worker.send("a", 0, site="x", v=1)
+    worker.run(3)
+    worker.kafka.open_transactions.add(("app.firings", 1))
+    worker.send("b", 1, site="x", v=1)
+    worker.run(1)
+    worker.send("a", 0, site="x", v=0)
+    worker.run(1)
+    worker.kafka.open_transactions.clear()
+    worker.run(4)
+    assert queued(worker) == [("firing", "x")]
+
+
 def test_a_transaction_that_stays_open_delays_a_page_once_and_for_ten_seconds():
     worker = started(GROUPED)
     worker.kafka.open_transactions.add(("app.firings", 1))

@@ -2,8 +2,8 @@
 
 1. **Start.** Once a rule needs it, a *survey* of the checkpoints finds where each partition's firings begin to matter.
 2. **Take.** A thread fetches the committed firings of all partitions, and the loop gives them to the correlator.
-3. **Decide.** The correlator is polled only for a moment up to which it has taken everything. Otherwise a member's end
-   or an inhibitor might still be in the backlog.
+3. **Decide.** The correlator is polled only at the end of a *cut*, when it has all that was committed by one moment and
+   nothing later. Otherwise a member's start or end, or an inhibitor, might still be in the backlog.
 4. **Commit.** What it returns joins partition 0's firings. So one transaction has those, its state and its offsets.
 5. **Stop.** Once no rule needs it and it is empty, a survey shows whether any partition can still have more for it.
 """
@@ -19,7 +19,7 @@ from confluent_kafka import KafkaException
 
 from tocsin.common.errors import RunError
 from tocsin.delivery.outbox.cursor import UNQUEUED
-from tocsin.delivery.outbox.cursors import AGED_OUT, Milestone
+from tocsin.delivery.outbox.cursors import AGED_OUT
 from tocsin.delivery.policy.policy import DeliveryPolicy
 from tocsin.engine.outputs import Address, Fired
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
@@ -27,6 +27,7 @@ from tocsin.kafka.client.reading import BATCH
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.plugin import SECOND, Firing
 from tocsin.runner.app import App
+from tocsin.runner.commit.delivery_progress import DeliveryProgress
 from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT
 from tocsin.runner.correlation.contribution import QuietStretch, needs_of
 from tocsin.runner.correlation.input_lag import InputLag
@@ -56,6 +57,8 @@ class CorrelatorHost:
         self._thread, self._surveyor = ThreadPoolExecutor(1, "firings"), ThreadPoolExecutor(1, "survey")
         self._input_lag = InputLag(app, self._surveyor)
         self._reader: FiringsReader | None = None
+        self._fetching: Future[tuple[Fetched | None, Hashable]] | None = None
+        self._has_backlog = False
         self.drop()
 
     def drop(self) -> None:
@@ -66,10 +69,8 @@ class CorrelatorHost:
         self._epoch, self._is_needed, self._is_settled = -1, False, False
         """It is settled if no partition can have anything for the correlator until the stored rules change."""
         self._inhibitors: frozenset[str] = frozenset()
-        self._has_news = False
-        """Whether the correlator has taken anything since it was last polled."""
         self._finishing_since: float | None = None
-        self._milestone: Milestone | None = None
+        self._last_deliveries: DeliveryProgress | None = None
 
     def close(self) -> None:
         self._close_reader()
@@ -106,13 +107,14 @@ class CorrelatorHost:
         seen_to = self._read_to if first.correlation.is_running else self._surveyed_at
         if seen_to < self._finishing_since and not self._is_settled:
             return False
-        if self._milestone is None:
+        if self._last_deliveries is None:
             self._emit(first, first.correlation.correlator.flush(self._now(), self._is_muted))
             commit()
             # It reads once more, past its own firings, so that it leaves no lag behind.
-            self._milestone, self._finishing_since = first.outbox.milestone(), self._now()
+            self._last_deliveries, self._finishing_since = DeliveryProgress(), self._now()
             return False
-        return first.outbox.has_reached(self._milestone)
+        self._last_deliveries.note({}, first.outbox)
+        return self._last_deliveries.offsets is not None
 
     def _follow_rules(self, first: Partition) -> None:
         app = self._app
@@ -176,12 +178,15 @@ class CorrelatorHost:
             state.has_lost_track = False
             self._lose_track(first, 1, f"{self._topic.name} was re-created")
         self._reader = self._reader or FiringsReader(app.cluster, app.names, state.offsets, self._clock)
-        wants_time = self._has_news or not state.correlator.is_empty or self._finishing_since is not None
+        wants_time = not state.correlator.is_empty or self._finishing_since is not None
         self._fetching = self._fetching or self._thread.submit(self._fetch, self._reader, wants_time)
         self._has_backlog = False
         if not self._clock.wait_for(self._fetching, _SECONDS_FOR_A_QUICK_JOB):
             return
         fetched, version = self._fetching.result()
+        if fetched is None:
+            self._fetching = None
+            return
         if fetched.values:
             # The partition that wrote these may know of rules that this worker has yet to see.
             if app.deployed.catch_up().fingerprint != app.fingerprint:
@@ -191,21 +196,20 @@ class CorrelatorHost:
         self._has_backlog = len(fetched.values) > BATCH // 2
         self._fetching = self._thread.submit(self._fetch, self._reader, True) if self._has_backlog else None
         self._take(first, fetched)
-        self._has_news |= bool(fetched.values)
-        if (moment := fetched.read_to) is not None:
-            is_behind = bool(self._inhibitors) and self._input_lag.is_behind(moment)
-            self._emit(first, state.correlator.poll(moment, self._is_muted, version, is_behind))
-            self._has_news, self._read_to = False, self._read_to if fetched.is_stuck else moment
+        if fetched.is_last:
+            is_behind = bool(self._inhibitors) and self._input_lag.is_behind(fetched.moment)
+            self._emit(first, state.correlator.poll(fetched.moment, self._is_muted, version, is_behind))
+            self._read_to = self._read_to if fetched.is_stuck else fetched.moment
 
-    def _fetch(self, reader: FiringsReader, wants_time: bool) -> tuple[Fetched, Hashable]:
+    def _fetch(self, reader: FiringsReader, wants_time: bool) -> tuple[Fetched | None, Hashable]:
         """Returns a batch, with the policy's version if the correlator is to be polled. It runs on the thread."""
         fetched = reader.fetch(wants_time)
-        return fetched, None if fetched.read_to is None else self._policy.catch_up()
+        return fetched, self._policy.catch_up() if fetched and fetched.is_last else None
 
     def _take(self, first: Partition, fetched: Fetched) -> None:
         if fetched.lost:
             self._lose_track(first, fetched.lost, f"{fetched.lost:,} offsets of {self._topic.name} have aged out")
-        take, now = first.correlation.correlator.take, self._now()
+        take, now = first.correlation.correlator.take, fetched.moment
         for firing, listed, effects in map(decode_firing, fetched.values):
             # An unlisted firing whose effects are all queued was passed on by delivery, or by the correlator itself.
             if listed or not effects or any(effect.sequence == UNQUEUED for effect in effects):
@@ -230,5 +234,4 @@ class CorrelatorHost:
     def _close_reader(self) -> None:
         if self._reader:
             self._thread.submit(self._reader.close)
-        self._reader, self._has_backlog = None, False
-        self._fetching: Future[tuple[Fetched, Hashable]] | None = None
+        self._reader, self._fetching, self._has_backlog = None, None, False
