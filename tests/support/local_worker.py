@@ -6,6 +6,7 @@ import math
 from tests.support.driver import built_in
 from tests.support.memory_kafka import ManualClock, MemoryKafka
 from tocsin.delivery.policy.policy import DeliveryPolicy
+from tocsin.delivery.policy.routes import Routes
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Held
@@ -24,7 +25,7 @@ class Pages:
     """Stands in for the dispatcher. Whenever a commit lets it deliver, it takes the new records of the outbox."""
 
     lease_left = math.inf
-    policy = DeliveryPolicy()
+    policy, routes = DeliveryPolicy(), Routes({}, (), {})
 
     def __init__(self, kafka):
         self._kafka, self._taken = kafka, {}
