@@ -100,7 +100,7 @@ def alerts_of(partitions: list[Records], catalog: Catalog) -> dict[str, OpenAler
         if memos and not episode.opening.is_shadow:
             alerts[episode.opening.episode] = OpenAlert(episode.opening, is_of_a_rule=True)
             _add(alerts, episode.opening, map(msgspec.json.decode, memos))
-    for _, _, saved in chain.from_iterable(map(alerts_in, partitions)):
+    for _, _, saved in [each for records in partitions for each in alerts_in(records, but=alerts)]:
         if saved.phase in ("held", "committed", "sent"):
             _add(alerts, saved.firing, [saved.payload])
     for records in partitions:

@@ -1,6 +1,6 @@
 """Reads the alerts of an app's sinks from Kafka, for callers that don't own its partitions."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import msgspec
 
@@ -21,9 +21,9 @@ def saved_alerts(cluster: Cluster, app: str, state: Topic) -> list[SavedAlert]:
     return [alert for records in partitions for alert in alerts_in(records)]
 
 
-def alerts_in(records: Records) -> Iterator[SavedAlert]:
-    """Yields the alerts among one partition's state records."""
+def alerts_in(records: Records, but: Container[str] = ()) -> Iterator[SavedAlert]:
+    """Yields the alerts among one partition's state records, but for those of these episodes."""
     for key in (key for key in records if key.startswith(KEY_PREFIX)):
         _, action, target, *name = msgspec.json.decode(key)
-        if action == ALERT and name:  # The record with no name is the meter.
+        if action == ALERT and name and name[0] not in but:  # The record with no name is the meter.
             yield target, (name[0], name[1]), decode_alert(records[key])
