@@ -140,6 +140,8 @@ def test_alerts_variables_and_names():
         "account": "a",
         "message": "a lost",
         "id": app.driver.firings[0].id,
+        "grouped_by": None,
+        "handling": None,
         "key": '{"account":"a"}',
     }
     assert app.rows("SELECT * FROM variables") == [("a", 1), ("b", 0), ("c", 1)]

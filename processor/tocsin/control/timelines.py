@@ -58,7 +58,7 @@ class Timelines:
         search = self._search(prefix, topic)
         episodes = sorted({event.episode for event in search.events})
         if not episodes:
-            kept = "A timeline is kept for 30 days, and a rule that fires on EACH record has none"
+            kept = "A timeline is kept for 30 days, and an EACH or SHADOW rule has none"
             raise NoTimeline(f"the app {self._names.app} has no timeline of an alert {quote(prefix)}. {kept}")
         if len(episodes) > 1:
             raise UsageError(f"several alerts start with {prefix}, so give more of the id: {', '.join(episodes[:5])}")

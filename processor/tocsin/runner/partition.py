@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from confluent_kafka import Message
 
 from tocsin.delivery.outbox.cursors import OutboxCursors
+from tocsin.delivery.timeline import event_of_member
 from tocsin.engine.engine import Engine
 from tocsin.engine.shuffle.sender_reports import SenderStatus
 from tocsin.kafka.changelog.restore import Restored
@@ -62,6 +63,7 @@ class Partition:
         self.delivery = DeliveryProgress()
         self.contribution = Contribution(app, self.engine, self.outbox, saved)
         self.correlation = CorrelatorState(app, saved["correlator"])
+        self.correlation.correlator.on_event = lambda *event: self.outbox.note(event_of_member(*event))
         self.tallies, self.troubles = Tallies(saved["tallies"]), Episodes(saved["troubles"])
         self.retried: int = saved["retried"]
         """The offset in this partition of the dead letters up to which they have been retried."""

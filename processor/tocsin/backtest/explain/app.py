@@ -1,7 +1,7 @@
 """This module explains what an app did. Its firings topic decides the outcome, and a replay supplies the reasons."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -55,6 +55,8 @@ class AppExplainer:
             raise UsageError(f"the app {names.app} has never run")
         self.latest = self._by_epoch(self._deployments[0]).plan_at()
         """This is the app's current plan, with its stored rules."""
+        self.while_reading: Callable[[], None] = lambda: None
+        """This is called for each batch of the app's firings and dead letters, and may raise to give up."""
 
     def plan_with(self, rule: str | None) -> Plan:
         """Returns the last plan that had the rule, which may be an earlier one or have an archived stored rule."""
@@ -111,10 +113,12 @@ class AppExplainer:
         agrees = exact and (firings.before and firings.before.id) == (replayed.before and replayed.before.id)
         refusals = Refusals(question)
         for letters in read_dead_letters(self._cluster, self._names):
+            self.while_reading()
             refusals.add(self._refusal(question.plan, each) for each in letters if each["stream"] in refusals.streams)
         found = explanation(trace, firings, refusals, doubted=not agrees)
         changes = [change.to_json() for change in self._rules.changes if change.name == question.rule.name]
         notes += self._since_then(question, found["text"])
+        notes += ["it is a SHADOW rule, so its firings tell nobody"] if question.rule.shadow else []
         return found | {"app": self._names.app, "exact": exact, "changes": changes, "notes": notes}
 
     def _since_then(self, question: Question, text: str) -> list[str]:
@@ -129,6 +133,7 @@ class AppExplainer:
         tps = app_topic(cluster, self._names, self._names.firings).tps
         oldest = {tp[1]: TIME_MAX + 1 for tp, start in with_retries(lambda: cluster.starts(tps)).items() if start}
         for messages in read_all(cluster, self._names.app, tps):
+            self.while_reading()
             for message in messages:
                 firing, listed, _ = decode_firing(message.value() or b"")
                 firings.add([firing] if listed else ())

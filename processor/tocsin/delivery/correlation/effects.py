@@ -60,6 +60,12 @@ def notice(sink: str, firing: Firing, payload: dict[str, Any]) -> Fired:
     return Fired(firing, [(Address(ALERT, sink), payload)], listed=False)
 
 
+def group_values(payload: Any) -> dict[str, Any] | None:
+    """Returns an alert's values of its GROUP BY fields, from its payload or its memo, if it has any."""
+    group = request_of(payload).group if isinstance(payload, dict) and _REQUEST in payload else None
+    return group.values if group else None
+
+
 def released(payload: dict[str, Any]) -> dict[str, Any]:
     """Returns a payload that goes to its sink, and is not correlated again."""
     return {name: value for name, value in payload.items() if name != _REQUEST} | {_MARK: True}

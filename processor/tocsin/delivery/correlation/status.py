@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tocsin.delivery.correlation.records import Member, Name, decode_records
+import msgspec
+
+from tocsin.delivery.correlation.records import KEY_PREFIX, Member, Name, decode_records
+
+MEMBER_PREFIX = KEY_PREFIX + b'"member",'
 
 
 class Status(NamedTuple):
@@ -15,6 +19,7 @@ class Status(NamedTuple):
     group_values: dict[str, Any] | None
     group_episode: str | None
     """Delivery knows the alert's group by this episode."""
+    severity: str
 
 
 def statuses(records: Mapping[bytes, bytes]) -> dict[Name, Status]:
@@ -30,6 +35,13 @@ def statuses(records: Mapping[bytes, bytes]) -> dict[Name, Status]:
     }
 
 
+def member_named(key: bytes) -> Name:
+    """Returns the episode and the sink in the key of a member's record."""
+    _, _, episode, sink = msgspec.json.decode(key)
+    return episode, sink
+
+
 def _status(member: Member) -> Status:
     held, group_by = None if member.phase == "grouped" else member.phase, member.request.group
-    return Status(held, member.inhibitor, group_by.values if group_by else None, member.group)
+    values = group_by.values if group_by else None
+    return Status(held, member.inhibitor, values, member.group, member.payload["severity"])

@@ -3,16 +3,17 @@
 import { addressWith, openPanel, option } from "./address.js";
 import { age, time } from "./clock.js";
 import { conditionOf, filter, whereOf } from "./filter.js";
+import { groupList } from "./groups.js";
+import { HANDLING, handlingBadges } from "./handling.js";
 import { unreadInputs } from "./inputs.js";
 import { literal } from "./language.js";
 import { badge, heading, nothing, on, pairs, spell } from "./parts.js";
 import { put } from "./redraw.js";
-import { parse, poll, watch } from "./server.js";
+import { parse, watch } from "./server.js";
+import { LEVELS, URGENCY } from "./severity.js";
 import { MOST_ROWS, liveTable } from "./tables.js";
 
 const FIELDS = "rule, stream, severity, message, id, dump, key, record";
-const LEVELS = ["critical", "error", "warning", "info"];
-const URGENCY = `CASE severity ${LEVELS.map((level, n) => `WHEN '${level}' THEN ${n}`).join(" ")} END`;
 const values = (row) => Object.entries(parse(row.record)).map(([name, value]) => `${name}=${spell(value)}`).join(", ");
 const ABOUT = [
   ["Rule", (row) => html("b", {}, row.rule), "", ""],
@@ -23,25 +24,28 @@ const DUMP = ["", (row) => row.dump && html("span", { class: "link" }, "dump"), 
 
 // A search looks at the text that a row shows. An id or a dump's path would match nearly any number.
 function searchedIn({ columns }) {
-  const unseen = ["id", "episode", "stream", "dump", "key", "record", "message"];
+  const unseen = ["id", "episode", "stream", "dump", "key", "record", "message", "silenced_by", "in_group"];
   return [...columns.filter(({ name }) => !unseen.includes(name)), { type: "STRING", expression: "COALESCE(message, record)" }];
 }
 
-function list({ app, signal }, { kind, columns, queryOf, example, empty, extend }) {
-  const relation = app.relations.find((relation) => relation.kind === kind);
-  const ofRule = option("rule") && `rule = ${literal(option("rule"))}`;
-  const follow = () => rows.follow(`${queryOf(whereOf(ofRule, conditionOf(input.value, relation, searchedIn(relation))))} LIMIT ${MOST_ROWS}`);
-  const input = filter(signal, `Search, or filter such as ${example}`, follow);
-  const rows = liveTable({
-    columnsOf: () => columns,
-    empty: () => (input.value.trim() || ofRule ? nothing("Nothing matches the filter") : empty),
-    open: (row) => openPanel("alert", row.episode ?? row.id),
-    extend,
-    signal,
-  });
-  follow();
-  return { node: [unreadInputs(signal), input, rows.node], redraw: rows.redraw };
+const ofChosenRule = () => option("rule") && `rule = ${literal(option("rule"))}`;
+
+// A table of the rows that meet the conditions which `follow` was last given.
+function rowsOf({ columns, queryOf }, signal, empty) {
+  const rows = liveTable({ columnsOf: () => columns, empty, open: (row) => openPanel("alert", row.episode ?? row.id), signal });
+  return { ...rows, follow: (...conditions) => rows.follow(`${queryOf(whereOf(...conditions))} LIMIT ${MOST_ROWS}`) };
 }
+
+// `onChange` gets the filter's condition, now and after each edit.
+function search({ app, signal }, kind, example, onChange) {
+  const relation = app.relations.find((relation) => relation.kind === kind);
+  const changed = () => onChange(conditionOf(input.value, relation, searchedIn(relation)));
+  const input = filter(signal, `Search, or filter such as ${example}`, changed);
+  changed();
+  return [unreadInputs(signal), input];
+}
+
+const orNoMatch = (empty) => (option("where")?.trim() || option("rule") ? nothing("Nothing matches the filter") : empty);
 
 // The chosen rule keeps its chip when its alerts have ended, since the chip is the way back to all rules.
 function tallies({ signal }) {
@@ -63,37 +67,51 @@ function tallies({ signal }) {
   return node;
 }
 
+const ALERTS = {
+  columns: [
+    ["Severity", (row) => badge(row.severity), "", ""],
+    ...ABOUT,
+    ["", (row) => handlingBadges(row), "badges"],
+    ["Open for", (row) => age(row.since), "figure"],
+    DUMP,
+  ],
+  queryOf: (where) => `SELECT since, ${FIELDS}, ${HANDLING} FROM "@alerts"${where}ORDER BY ${URGENCY}, since DESC`,
+};
+
+// A filter looks at every alert, so it takes the groups apart.
 export function alerts(context) {
-  let muted = {};
-  const rows = list(context, {
-    kind: "alerts",
-    columns: [
-      ["Severity", (row) => badge(row.severity), "", ""],
-      ...ABOUT,
-      ["", (row) => row.isSilenced && badge("silenced")],
-      ["Open for", (row) => age(row.since), "figure"],
-      DUMP,
-    ],
-    queryOf: (where) => `SELECT since, ${FIELDS} FROM "@alerts"${where}ORDER BY ${URGENCY}, since DESC`,
-    example: "severity = 'critical'",
-    empty: nothing("No open alerts", "One shows here as soon as it is committed."),
-    extend: (row) => ({ ...row, isSilenced: row.id in muted }),
-  });
-  poll("silences/muted", 3, context.signal, (answer) => {
-    muted = answer;
+  let groupCount = null;
+
+  // No good news is told before the groups are known.
+  function empty() {
+    if (groupCount === 0 || groups.hidden) return orNoMatch(nothing("No open alerts", "One shows here as soon as it is committed."));
+    return groupCount && html("p", { class: "more alone" }, "No other alerts are open.");
+  }
+
+  function members(condition, signal) {
+    const own = rowsOf(ALERTS, signal, () => null);
+    own.follow(condition);
+    return own.node;
+  }
+
+  function onCount(number) {
+    groupCount = number;
     rows.redraw();
+  }
+  const rows = rowsOf(ALERTS, context.signal, empty), groups = groupList(context, { condition: ofChosenRule(), members, onCount });
+  const input = search(context, "alerts", "severity = 'critical'", (condition) => {
+    groups.hidden = Boolean(condition);
+    rows.follow(ofChosenRule(), condition || "grouped_by IS NULL");
   });
-  return [heading("Open alerts", tallies(context)), rows.node];
+  return [heading("Open alerts", tallies(context)), input, groups, rows.node];
 }
 
 export function firings(context) {
   const order = "date_trunc('second', committed) DESC, time DESC, status DESC";
-  const rows = list(context, {
-    kind: "firings",
+  const rows = rowsOf({
     columns: [["Time (UTC)", (row) => time(row.time), "", ""], ["Status", (row) => badge(row.status), "", ""], ...ABOUT, DUMP],
     queryOf: (where) => `SELECT time, status, reason, episode, ${FIELDS} FROM "@firings"${where}ORDER BY ${order}`,
-    example: "status != 'resolved'",
-    empty: nothing("Nothing has fired yet"),
-  });
-  return [heading("Firings", html("span", { class: "about" }, "the latest 1,000, the last committed first")), rows.node];
+  }, context.signal, () => orNoMatch(nothing("Nothing has fired yet")));
+  const input = search(context, "firings", "status != 'resolved'", (condition) => rows.follow(ofChosenRule(), condition));
+  return [heading("Firings", html("span", { class: "about" }, "the latest 1,000, the last committed first")), input, rows.node];
 }

@@ -1,22 +1,27 @@
-// The panel of one alert: how its episode stands now, its record and its dump.
+// The panel of one alert: how its episode stands now, what has become of it, its record and its dump.
 
 import { addressOf } from "./address.js";
 import { age, time } from "./clock.js";
 import { dumpOf } from "./dump.js";
+import { HANDLING, handlingBadges, handlingForm } from "./handling.js";
 import { literal } from "./language.js";
 import { closeButton } from "./panel.js";
 import { badge, nothing, pairs, spell } from "./parts.js";
 import { keyedList, put } from "./redraw.js";
-import { parse, poll, watch } from "./server.js";
+import { parse, watch } from "./server.js";
 import { silenceFor } from "./silence-form.js";
+import { timelineOf } from "./timeline.js";
+import { whyFor } from "./why.js";
 
 const FIELDS = "rule, stream, severity, message, id, dump, key, record";
 
 // An episode has the id of the firing that opened it.
 export function firingPanel({ app, signal }, episode) {
-  const summary = html("div"), evidence = html("div");
+  const summary = html("div"), history = html("div"), evidence = html("div");
+  const resolving = "This ends the episode, and sends its end. If the condition still holds, the next record opens a new one.";
+  const form = handlingForm(app, episode, { resolving, onDone: () => timeline.renew() });
   const show = keyedList(summary, (standing) => html("div", {}, standing.first ? describe(standing, app) : unknown(standing)));
-  let open, firings, first, isMuted = false, wasOpen = false, hasDump = false;
+  let open, firings, first, timeline, wasOpen = false, hasDump = false;
 
   function draw() {
     const isLoaded = Boolean(open && firings);
@@ -25,7 +30,10 @@ export function firingPanel({ app, signal }, episode) {
     wasOpen ||= Boolean(open?.length);
     // In a storm the end may be pushed out of the latest 1,000 firings. A firing that is no alert never has one.
     const status = end ? "resolved" : open?.length ? "firing" : wasOpen ? "resolved" : "fired";
-    show([["alert", { isLoaded, first, end, status, isSilenced: status === "firing" && isMuted }]]);
+    show([["alert", { isLoaded, first, end, status }]]);
+    form.show({ isOpen: status === "firing", isAcknowledged: Boolean(first?.acknowledged_by) });
+    // An alert that has left both lists still has its timeline.
+    if (isLoaded && !timeline && first?.status !== "fired") put(history, (timeline = timelineOf(episode, signal)).node);
     if (first?.dump && !hasDump) {
       hasDump = true;
       put(evidence, dumpOf(first.dump, episode, signal));
@@ -40,14 +48,10 @@ export function firingPanel({ app, signal }, episode) {
       },
     });
   }
-  follow(`SELECT since AS time, ${FIELDS} FROM "@alerts" WHERE id = ${literal(episode)}`, (rows) => (open = rows));
+  follow(`SELECT since AS time, ${FIELDS}, ${HANDLING}, grouped_by, in_group FROM "@alerts" WHERE id = ${literal(episode)}`, (rows) => (open = rows));
   follow(`SELECT time, status, reason, ${FIELDS} FROM "@firings" WHERE episode = ${literal(episode)}`, (rows) => (firings = rows));
-  poll("silences/muted", 3, signal, (muted) => {
-    isMuted = Object.hasOwn(muted, episode);
-    draw();
-  });
   draw();
-  return [summary, evidence, html("p", { class: "remark" }, "Episode ", html("code", {}, episode))];
+  return [summary, form.node, history, evidence, html("p", { class: "remark" }, "Episode ", html("code", {}, episode))];
 }
 
 function unknown({ isLoaded }) {
@@ -57,18 +61,22 @@ function unknown({ isLoaded }) {
   ];
 }
 
-function describe({ first, end, status, isSilenced }, app) {
+function describe({ first, end, status }, app) {
   const key = parse(first.key), link = (href, label) => html("a", { class: "button", href }, label);
   const isOpen = status === "firing";
   return [
     html("div", { class: "title" },
-      html("h1", {}, first.rule), badge(status), badge(first.severity), isSilenced && badge("silenced"),
+      html("h1", {}, first.rule), badge(status), badge(first.severity), isOpen && handlingBadges(first),
       html("span", { class: "actions" },
         app.may_write && link(silenceFor(first.rule, key), "Silence…"),
+        app.may_write && link(whyFor(first.rule, first.stream, key, first.time), "Why?"),
         link(addressOf("rules", { rule: first.rule }), "Rule"), closeButton())),
     first.message && html("p", { class: "message" }, first.message),
     html("p", { class: "about" }, pairs(key), "on ", first.stream, " at ", time(first.time), " UTC", isOpen && [", open for ", age(first.time)]),
-    isSilenced && html("p", { class: "notice" }, "A ", html("a", { href: "#silences" }, "silence"), " holds this alert's notices back."),
+    isOpen && first.in_group && html("p", { class: "notice" }, "People are paged for it through the ",
+      html("a", { href: addressOf("alerts", { group: first.in_group }) }, "group"), " of ", pairs(parse(first.grouped_by)),
+      "and to acknowledge it is to acknowledge the whole group."),
+    isOpen && first.silenced_by && html("p", { class: "notice" }, "A ", html("a", { href: "#silences" }, "silence"), " holds this alert's notices back."),
     first.id !== end?.id && recordOf(first),
     end && [html("p", { class: "fine" }, "Resolved at ", time(end.time), " UTC", end.reason ? `: ${end.reason}` : "."), recordOf(end)],
   ];

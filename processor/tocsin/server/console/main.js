@@ -11,6 +11,7 @@ import { dumpPage } from "./dump.js";
 import { explore } from "./explore.js";
 import { firingPanel } from "./firing.js";
 import { onFreshness, onLost } from "./freshness.js";
+import { groupPanel } from "./groups.js";
 import { showPanel } from "./panel.js";
 import { partitions } from "./partitions.js";
 import { nothing, on, sentence } from "./parts.js";
@@ -18,11 +19,12 @@ import { put } from "./redraw.js";
 import { rules } from "./rules.js";
 import { call, watch } from "./server.js";
 import { silences } from "./silences.js";
+import { why } from "./why.js";
 
-const TABS = { alerts, firings, rules, silences, explore, partitions };
+const TABS = { alerts, firings, why, rules, silences, explore, partitions };
 const PAGES = { ...TABS, dump: dumpPage };
 // A panel lies over any page whose address has its option, as in #firings?alert=ID. It also gets that option's value.
-const PANELS = { alert: firingPanel };
+const PANELS = { alert: firingPanel, group: groupPanel };
 
 const element = (id) => document.getElementById(id);
 const openAlerts = html("b", { class: "badge bad", hidden: "" });

@@ -49,15 +49,15 @@ export function changingTable(columns, open) {
   return { node, show, setColumns };
 }
 
-// A table that follows a query. `extend` may add to each row what the query doesn't know; call `redraw` when that changes.
-export function liveTable({ columnsOf, empty, open, signal, extend = (row) => row }) {
+// A table that follows a query. Call `redraw` when `empty` would say something else.
+export function liveTable({ columnsOf, empty, open, signal }) {
   const sheet = changingTable([], open), mistake = html("div");
   let current, rows;
 
   function redraw() {
     if (!rows) return;
     const more = rows.size === MOST_ROWS && html("p", { class: "more" }, `The first ${MOST_ROWS}. Filter to see others.`);
-    sheet.show([...rows].map(([id, row]) => [id, extend(row)]), rows.size === 0 ? empty() : more);
+    sheet.show(rows, rows.size === 0 ? empty() : more);
   }
 
   function onAnswer(answer) {

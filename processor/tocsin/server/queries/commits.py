@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from tocsin.columns import Key
+from tocsin.delivery.correlation.status import MEMBER_PREFIX
 from tocsin.engine.expressions.queries import Row
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import Block, KeyState, SavedKeyStates
@@ -32,6 +33,8 @@ class Commits:
         self._partition, self._offers = partition, offers
         # Most records of version 1 hold only windows, and are passed over without being decoded.
         self._matters = re.compile(b"|".join(re.escape(o.column.encode()) for o in offers.values()) or b"(?!)").search
+        self._has_alerts = any(offer.kind == "alerts" for offer in offers.values())
+        self._members: dict[bytes, bytes | None] = {}
         self._parts: dict[bytes, dict[int, bytes]] = {}
         self._open: dict[bytes, bytes | None] = {}
         self._whole: dict[bytes, bytes | None] = {}
@@ -49,7 +52,7 @@ class Commits:
         """Takes a state record, and returns whether it ends a commit."""
         if not name.endswith(b"]"):
             whole, _, number = name.rpartition(b"#")
-            if value is not None and (whole.startswith((_KEY_RECORD, BLOCK_RECORD)) or whole == CHECKPOINT_KEY):
+            if value is not None and whole.startswith((_KEY_RECORD, BLOCK_RECORD, MEMBER_PREFIX, CHECKPOINT_KEY)):
                 self._parts.setdefault(whole, {})[int(number)] = value
             return False
         if self._parts and (parts := self._parts.pop(name, None)) and value is not None:  # They come before it.
@@ -58,7 +61,7 @@ class Commits:
             self._whole |= self._open | {name: value}
             self._open = {}
             return True
-        if name.startswith(BLOCK_RECORD):
+        if name.startswith(BLOCK_RECORD) or (self._has_alerts and name.startswith(MEMBER_PREFIX)):
             self._open[name] = value
         elif name.startswith(_KEY_RECORD):
             if value is not None and self._matters(value):
@@ -73,6 +76,7 @@ class Commits:
         if checkpoint := records.pop(CHECKPOINT_KEY, None):
             self.checkpoint = avro.decode("checkpoint", checkpoint)
         changes: defaultdict[str, RowChanges] = defaultdict(dict)
+        self._members |= {name: records.pop(name) for name in list(records) if name.startswith(MEMBER_PREFIX)}
         blocks = {name: records.pop(name) for name in list(records) if name.startswith(BLOCK_RECORD)}
         for name in records:
             self._show(changes, name, "", None, {})
@@ -90,6 +94,11 @@ class Commits:
                 _, task_name, key = msgspec.json.decode(name)
                 self._show(changes, name, task_name, key, self._upgraded(value))
         return dict(changes)
+
+    def take_members(self) -> dict[bytes, bytes | None]:
+        """Returns the changed records of the correlator's members, from the commits that `take` has returned."""
+        members, self._members = self._members, {}
+        return members
 
     def _is_wanted(self, column: str) -> bool:
         return column.startswith(self._prefixes)

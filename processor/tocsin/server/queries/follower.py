@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from confluent_kafka import KafkaException, Message, TopicPartition
@@ -14,13 +15,14 @@ from tocsin.kafka.client.reading import fetch, reached, tp_of
 from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.logs.silences import SilenceLog
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.plugin import MILLISECOND, SECOND, format_time
+from tocsin.server.queries.alert_logs import AlertLogs
 from tocsin.server.queries.commits import Commits, RowChanges
+from tocsin.server.queries.handling import Handling
 from tocsin.server.queries.relations import FIRINGS_KEPT
 from tocsin.server.queries.state import AppState, Changes
 from tocsin.server.queries.tables import Tables
@@ -59,7 +61,8 @@ class Follower:
         offsets = {topic: start["offsets"] for topic, start in self._history.starts.items() if topic in topics}
         self._firsts = {(topic, n): offset for topic in offsets for n, offset in enumerate(offsets[topic])}
         self._input_ends: dict[PartitionId, int] = {}
-        self._silences = None if query else SilenceLog(cluster, names)
+        self._alerts, self._handling = state.relations.alerts.name, Handling(state.relations)
+        self._alert_logs = AlertLogs(cluster, names, self._handling) if self._alerts in wanted else None
         self._goal: tuple[int, dict[PartitionId, int]] | None = None
         self._as_of = 0
         self._looks = Every(1)
@@ -81,8 +84,8 @@ class Follower:
                 words = self._cluster.clients.last_failure
                 raise RunError(f"nothing comes from {self._names.state}: a transaction stays open, or {words}")
             while_waiting()
-        for commits in self._commits:
-            self.state.apply(Changes(commits.take()))
+        for changes in chain(self._log_changes(), map(self._commit_changes, self._commits)):
+            self.state.apply(changes)
         for changes in self._firing_changes(sorted(firings, key=lambda message: message.timestamp()[1])):
             self.state.apply(changes)
         first = self._commits[0].checkpoint or {}
@@ -97,7 +100,7 @@ class Follower:
             if message.topic() != self._names.state:
                 firings.append(message)
             elif commits := self._add(message):
-                yield Changes(commits.take())
+                yield self._commit_changes(commits)
         yield from self._firing_changes(firings)
         if tables := self._tables.poll():
             yield Changes(tables=tables)
@@ -107,6 +110,7 @@ class Follower:
                 self._check_outdated(self._tables)
                 if not self.outdated:
                     self._look()
+            yield from self._log_changes()
 
     @property
     def freshness(self) -> dict[str, Any]:
@@ -145,6 +149,15 @@ class Follower:
             return None
         self._committed = max(self._committed, message.timestamp()[1] * MILLISECOND)
         return commits
+
+    def _commit_changes(self, commits: Commits) -> Changes:
+        rows = commits.take()
+        alerts = self._handling.take_commit(rows.get(self._alerts, {}), commits.take_members())
+        return Changes(rows | {self._alerts: alerts})
+
+    def _log_changes(self) -> Iterator[Changes]:
+        if self._alert_logs and (alerts := self._alert_logs.changes()):
+            yield Changes({self._alerts: alerts})
 
     def _firing_changes(self, messages: list[Message]) -> Iterator[Changes]:
         """Yields firings in steps, so that a listener sees each before later ones push it out."""
@@ -190,9 +203,8 @@ class Follower:
         self._goal = self._goal or (now, ends)
         with suppress(KafkaException):  # An input that has gone is the workers' trouble.
             self._input_ends = self._cluster.ends(self._firsts)
-        with suppress(KafkaException, RunError):  # Queries go on without silences that can't be read.
-            if self._silences:
-                self.state.silences = tuple(self._silences.catch_up().silences.values())
+        if self._alert_logs:
+            self._alert_logs.catch_up()
 
     def _reached_goal(self) -> bool:
         if self._goal and all(self._positions[tp] >= end for tp, end in self._goal[1].items()):

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from tocsin.delivery.correlation.effects import group_values
 from tocsin.engine.expressions.queries import Row, compile_query_step
 from tocsin.engine.groups.session_state import SessionsColumn
 from tocsin.engine.groups.tumbling_state import TumblingColumn
@@ -14,6 +15,7 @@ from tocsin.engine.operators.entries import Entries, in_columns
 from tocsin.engine.rules.episodes import Episode
 from tocsin.engine.rules.firing import EPISODE_COLUMN
 from tocsin.engine.state.blocks import ENTRIES, START
+from tocsin.kafka.logs.acknowledgements import severity_of
 from tocsin.language.model.expressions import Expression, FieldValue, VariableValue, Window, fingerprint
 from tocsin.language.model.masks import Masker, shown_stream
 from tocsin.language.model.plan import Plan
@@ -25,6 +27,8 @@ from tocsin.plugin import Field, Firing, Type, from_text, show
 
 ENTRY_TIME = "entry_time"
 FIRINGS_KEPT = 1_000
+HANDLING = ("handling", "acknowledged_by", "silenced_by", "inhibited_by", "in_group")
+"""The rows of `alerts` end with these columns. They are NULL here, and `handling.py` fills them in."""
 
 RowsOf = Callable[[str, Row, Mapping[str, Any]], Iterable[tuple[object, Row]]]
 """Takes a task's name, a key and its saved state. Yields the rows, each with what tells it from the key's others."""
@@ -54,8 +58,8 @@ class Relations:
         offers += [self._groups(inlet) for inlet in plan.inlets.values() if not isinstance(inlet.outlet, Outlet)]
         taken = {offer.relation.stream.name for offer in offers}
         alerts, variables, firings = (f"@{n}" if n in taken else n for n in ("alerts", "variables", "firings"))
-        self._alerts = _FiringRows(plan, alerts, {"since": Type.TIMESTAMP})
-        offers.append(Offer("alerts", self._alerts.relation, EPISODE_COLUMN, self._open_alerts))
+        self.alerts = _FiringRows(plan, alerts, {"since": Type.TIMESTAMP}, HANDLING[1:], ["grouped_by", *HANDLING])
+        offers.append(Offer("alerts", self.alerts.relation, EPISODE_COLUMN, self._open_alerts))
         offers += [self._variables(variables)] if plan.variables else []
         offers = [_masked(offer, plan.masker) for offer in offers] if plan.has_masks else offers
         self.from_state = {offer.relation.stream.name: offer for offer in offers}
@@ -65,7 +69,7 @@ class Relations:
         self.kinds = {name: offer.kind for name, offer in self.from_state.items()} | {firings: "firings"}
         self.by_name = {name: offer.relation for name, offer in self.from_state.items()}
         self.by_name[firings] = self.firings.relation
-        self.key_names = {alerts: self._alerts.key_names, firings: self.firings.key_names}
+        self.key_names = {alerts: self.alerts.key_names, firings: self.firings.key_names}
         """By relation, the columns of the key's fields whose own names are taken there."""
         self.by_name |= {f"@{n}": self.by_name[name] for name, n in self.kinds.items() if n == name.lstrip("@")}
 
@@ -139,8 +143,10 @@ class Relations:
         for episode in msgspec.convert(saved, list[Episode]):
             memos = [memo for name, memo in episode.memos if name.upper() in actions and actions[name.upper()].alerts]
             if memos and not episode.opening.is_shadow:
-                firing = episode.opening
-                yield firing.id, self._alerts.row(firing, map(msgspec.json.decode, memos), firing.time)
+                firing, payloads = episode.opening, list(map(msgspec.json.decode, memos))
+                groups = (msgspec.json.encode(values).decode() for values in map(group_values, payloads) if values)
+                row = self.alerts.row(firing, payloads, firing.time)
+                yield firing.id, (*row, next(groups, None), *(None for _ in HANDLING))
 
 
 class _KeyColumns:
@@ -165,14 +171,19 @@ class _KeyColumns:
 
 
 class _FiringRows:
-    """Makes rows of firings. `own` has the time first, and then the other columns that `row` is given values for."""
+    """Makes rows of firings. `own` has the time first, and then the other columns that `row` is given values for.
 
-    def __init__(self, plan: Plan, name: str, own: Mapping[str, Type], hidden: Sequence[str] = ()) -> None:
+    The caller adds the texts of the `last` columns to each row.
+    """
+
+    def __init__(
+        self, plan: Plan, name: str, own: Mapping[str, Type], hidden: Sequence[str], last: Sequence[str] = ()
+    ) -> None:
         self.name, self._keys = name, _KeyColumns(plan.streams.values())
         time, *others = own
         before = {time: own[time]} | dict.fromkeys(("rule", "severity"), Type.STRING)
         after = {n: own[n] for n in others} | dict.fromkeys(("message", "id", "stream", "dump"), Type.STRING)
-        after |= dict.fromkeys(("key", "record"), Type.STRING)
+        after |= dict.fromkeys(("key", "record", *last), Type.STRING)
         titles = {n: f"key_{n}" if n in before | after else n for n in self._keys.types}
         self.key_names = {name: title for name, title in titles.items() if title != name}
         keys = [_columns({titles[n]: t}, {titles[m] for m in self._keys.masked}) for n, t in self._keys.types.items()]
@@ -180,9 +191,8 @@ class _FiringRows:
         self.relation = Relation(_stream(name, columns), [time, "rule"], [*hidden, "stream", "dump", "key", "record"])
 
     def row(self, firing: Firing, payloads: Iterable[Any], time: int, *others: Any) -> Row:
-        levels = (payload.get("severity") for payload in payloads if isinstance(payload, dict))
-        severity = next((level for level in levels if isinstance(level, str)), None)
         notes = firing.annotations
+        severity = notes.get("severity") or next(filter(None, map(severity_of, payloads)), None)
         texts = (msgspec.json.encode(value).decode() for value in (firing.key, firing.record))
         described = notes.get("message"), firing.id, firing.stream, notes.get("dump"), *texts
         return time, firing.rule, severity, *self._keys.of(firing.key), *others, *described

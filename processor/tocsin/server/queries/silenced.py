@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from tocsin.common.clock import wall
 from tocsin.delivery.policy.silences import Silences
 from tocsin.kafka.logs.silences import Silence
 from tocsin.plugin import Firing
+from tocsin.server.queries.handling import OF_A_FIRING, firing_of
 from tocsin.server.queries.hub import Hub
 
 _MOST_EXAMPLES = 5
@@ -16,13 +14,8 @@ _MOST_EXAMPLES = 5
 
 def muted_alerts(hub: Hub) -> dict[str, str]:
     """Returns the id of the silence that mutes each open alert, by the alert's id."""
-    state, now = hub.state, wall()
-    tests = {each.id: Silences(state.plan, [each]).mute for each in state.silences if each.state(now) == "active"}
-    muted = {}
-    for firing in _open_alerts(hub) if tests else ():
-        if silence := next((id for id, mutes in tests.items() if mutes(firing)), None):
-            muted[firing.id] = silence
-    return muted
+    rows = hub.answer('SELECT id, silenced_by FROM "@alerts" WHERE silenced_by IS NOT NULL')["rows"]
+    return {row["id"]: row["silenced_by"] for row in rows}
 
 
 def coverage(hub: Hub, rule: str | None, where: str | None) -> dict[str, Any]:
@@ -35,6 +28,5 @@ def coverage(hub: Hub, rule: str | None, where: str | None) -> dict[str, Any]:
 
 
 def _open_alerts(hub: Hub) -> Iterator[Firing]:
-    for row in hub.answer('SELECT id, rule, stream, key, record FROM "@alerts"')["rows"]:
-        key, record = msgspec.json.decode(row["key"]), msgspec.json.decode(row["record"])
-        yield Firing(row["id"], row["id"], row["rule"], row["stream"], key, 0, 0, "firing", record)
+    rows = hub.answer(f'SELECT {", ".join(OF_A_FIRING)} FROM "@alerts"')["rows"]
+    return (firing_of(*row.values()) for row in rows)

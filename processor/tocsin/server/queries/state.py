@@ -7,7 +7,6 @@ from tocsin.common.errors import UsageError
 from tocsin.engine.expressions.queries import Row
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.kafka.inputs.tables import Change
-from tocsin.kafka.logs.silences import Silence
 from tocsin.language.check.queries import check_query
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.queries import Query
@@ -31,8 +30,6 @@ class AppState:
         self.tables = {name: LookupTable(table) for name, table in plan.tables.items()}
         self.missing_tables: dict[str, str] = {}
         """The tables that can't be had, each with the reason."""
-        self.silences: Sequence[Silence] = ()
-        """The silences as they were last read. They are kept here, so that they are still known in an outage."""
 
     def apply(self, changes: Changes) -> dict[str, list[str]]:
         """Applies one step. Returns, by relation, the ids of the rows that are not as they were."""

@@ -14,7 +14,7 @@ from tocsin.control.rules import Conflict
 from tocsin.control.timelines import NoTimeline
 from tocsin.kafka.client.clients import describe
 from tocsin.language.errors import Mistake, PlanError
-from tocsin.server.web import alert_routes, app_routes, change_routes, pages, query_routes
+from tocsin.server.web import alert_routes, app_routes, change_routes, explain_routes, pages, query_routes
 from tocsin.server.web.access import Guard, Tokens
 from tocsin.server.web.backend import Backend, as_json
 
@@ -25,7 +25,7 @@ def create_api(backend: Backend, tokens: Tokens) -> ASGIApp:
     # FastAPI's own documentation pages are off, since they load scripts from other sites.
     api = FastAPI(title="Tocsin", version=version("tocsin"), docs_url=None, redoc_url=None, description=_ACCESS)
     api.state.backend = backend
-    for module in (query_routes, change_routes, alert_routes, app_routes, pages):
+    for module in (query_routes, change_routes, alert_routes, explain_routes, app_routes, pages):
         api.include_router(module.routes)
     for kind in (PlanError, UsageError, RunError, KafkaException, RequestValidationError, HTTPException):
         api.add_exception_handler(kind, _error_response)

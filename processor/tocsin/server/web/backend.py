@@ -12,6 +12,7 @@ from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.topics.app_topics import Names
 from tocsin.language.catalog import Catalog
 from tocsin.server.commands import Commands
+from tocsin.server.explainer import Explainer
 from tocsin.server.queries.follower import Follower
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Limits
@@ -28,6 +29,7 @@ class Backend:
         self.hub = Hub(catalog, limits)
         self.updater = Updater(self.hub, lambda: Follower(cluster, names, catalog, registry), patient=True)
         self.commands = Commands(cluster, names, catalog, registry)
+        self.explainer = Explainer(cluster, names, catalog, registry)
 
 
 async def _backend(connection: HTTPConnection) -> Backend:
