@@ -258,3 +258,18 @@ def test_on_kafka_an_end_follows_its_start_through_a_kill_and_an_edit(app, hook)
     assert told(db) == expected
     assert told(hook) == expected | {"e": ["firing critical"]}
     assert len(app.firings()) == 10
+
+
+@pytest.mark.long
+def test_troubles_the_doctor_and_a_reset_go_through_a_route(app, hook):
+    app.sink("oncall", type="route", default="hook")
+    app.settings["app"] = {"notify": "oncall"}
+    app.plan(PLAN, partitions=1)
+    app.send([("a", {"team": "db", "v": 1}), ("b", b"{")])
+    app.run_to_end()
+    assert sorted(notice["rule"] for notice in hook.accepted) == ["high", "tocsin_dead_letters"]
+    examined = app.command("doctor", "plan.rql").output
+    assert "shows where it sends an alert" in examined and "is still needed" not in examined
+    app.command("reset", "all", "--yes")
+    ends = [notice["rule"] for notice in hook.accepted if notice["status"] == "resolved"]
+    assert sorted(ends) == ["high", "tocsin_dead_letters"]

@@ -188,6 +188,11 @@ def test_http_and_mcp_change_the_same_rules(app):
             silence = await use("add_silence", where="device = 'a'", duration="2h", reason="repairs")
             assert http.get("/api/silences").json() == [silence]
             assert (await use("end_silence", id=silence["id"]))["ended_by"] == "agent"
+            weekly = await use(
+                "add_silence", rule="hot", every="Sun 02:00-06:00", zone="Europe/Berlin", reason="backup"
+            )
+            assert (weekly["every"], weekly["zone"], weekly["until"]) == ("Sun 02:00-06:00", "Europe/Berlin", None)
+            await use("end_silence", id=weekly["id"])
             assert await use("list_silences") == {"silences": []}
             assert "is at version 2" in await use("archive_rule", rule="hot", expected_version=1)
             assert (await use("archive_rule", rule="hot", reason="done"))["version"] == 3
