@@ -1,4 +1,4 @@
-"""The console as it is deployed: behind nginx with TLS and a path, with its dumps in an S3 server."""
+"""The console as it is deployed: behind nginx with TLS and a path, with dumps in an S3 server, and in an outage."""
 
 import re
 from pathlib import Path
@@ -6,11 +6,14 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.broker import MavenBroker
 from tests.support.browser import browser_tab
 from tests.support.console import WRITE_TOKEN, sign_in
 from tests.support.servers import Nginx, SeaweedFS
 from tests.support.serving import Server
+from tests.support.topics import Kafka
 from tests.support.waiting import PATIENCE, wait_for
+from tests.support.workers import App
 
 pytestmark = [pytest.mark.long, pytest.mark.external]
 
@@ -83,3 +86,27 @@ def test_a_first_run_on_a_topic_with_history_says_why_it_shows_nothing(app):
         app.send([("pump", {"temp": 95})])
         expect(tab.page.locator("tbody tr")).to_have_count(1)
         expect(note).to_have_count(0)
+
+
+def test_opened_while_the_worker_and_the_broker_are_down_it_is_never_live_and_then_recovers(tmp_path):
+    with MavenBroker() as broker, App(Kafka(broker.address), tmp_path) as app, browser_tab() as tab:
+        app.plan(PLAN.replace("'hook'", "'log'"), partitions=1)
+        app.send(("pump", {"temp": temp}) for temp in (70, 80, 95, 97))
+        app.run_to_end()
+        server, page = Server(app).ready(), tab.page
+        server.http.post("/api/silences/add", json={"rule": "hot", "duration": "1h", "reason": "repairs"})
+        wait_for(lambda: server.http.get("/api/silences/muted").json(), "the silence to be read")
+        broker.stop()
+        wait_for(lambda: server.metric("age_seconds") > 20, "the answers to be old")
+
+        page.goto(server.link)
+        expect(page.locator("tbody .badge")).to_have_text(["critical", "silenced"])
+        assert page.locator("#freshness").inner_text() in ("Connecting", "Not live")
+        expect(page.locator(".banner")).to_contain_text("The server gets nothing from Kafka")
+        assert re.fullmatch(r"[2-5]\ds|\d+m", page.locator(".banner time").inner_text())
+        page.get_by_role("link", name="Rules").click()
+        expect(page.locator(".trouble")).to_contain_text("Kafka")
+        broker.start()
+        expect(page.get_by_text("No mistakes")).to_be_visible()
+        expect(page.locator(".trouble")).to_have_count(0)
+        expect(page.locator(".banner")).to_contain_text("No worker runs one partition")
