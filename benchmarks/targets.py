@@ -91,6 +91,13 @@ def _starts_no_slower(what: str, figure: str) -> Target:
     return Target("start", f"time of {what} against the baseline's", ratio, "x", at_most=1)
 
 
+def _first_grouped_page(name: str) -> Target:
+    def seconds(found: Found) -> float:
+        return found.figure("grouped", grouped.FIRST_PAGE, name)
+
+    return Target("grouped", f"{name}: time of the first page, past WAIT", seconds, " s", at_most=5)
+
+
 def _sweep(found: Found) -> float:
     return found.rate("backtest", backtest.PARQUET) / found.rate("backtest", backtest.SWEEP)
 
@@ -128,7 +135,7 @@ TARGETS = [
     _against("listeners", listeners.WATCHED, tocsin.NAME, 0.9),
     _capped("storm", "time for all alerts", storm.STORM, 120, " s"),
     _capped("storm", "wait of a critical alert", storm.CRITICAL, 2, " s"),
-    _capped("grouped", "wait of the first page, past WAIT", grouped.FIRST_PAGE, 5, " s"),
+    *map(_first_grouped_page, grouped.WAITS),
 ]
 
 

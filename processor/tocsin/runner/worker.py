@@ -175,7 +175,10 @@ class Worker:
         is_retrying = not self._rescaling and self._retries.poll(self._partitions.values())
         if not (is_retrying and self._finish_line):  # Reading would tell the shuffle that nothing is to come.
             self._read()
-        self._correlation.poll(self._partitions)
+        if self._correlation.poll(self._partitions):
+            # These alerts have waited already, so they are committed at once even under a backlog.
+            self._commits.finish()
+            self._commits.policy.hurry()
         self._commits.keep_pace(self._inputs, self._finish_line)
         is_idle = not self._inputs.busy and self._commits.is_up_to_date
         self._memory.poll(self._partitions.values(), self._app.summary.records, is_idle)

@@ -37,7 +37,9 @@ from tocsin.runner.partition import Partition
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_SURVEYS = 2.0
-_SECONDS_FOR_A_QUICK_JOB = 0.005
+_SECONDS_FOR_A_QUICK_JOB, _SECONDS_FOR_A_BATCH = 0.005, 0.1
+_SHARE_UNDER_A_BACKLOG, _LONGEST_TURN_SECONDS = 4, 1.0
+"""The correlator may take this many times as long as the rest of the loop's turn, and no longer than this."""
 _MAY_CORRELATE = re.compile(r"\b(GROUP|UNLESS)\b")
 
 
@@ -58,7 +60,7 @@ class CorrelatorHost:
         self._input_lag = InputLag(app, self._surveyor)
         self._reader: FiringsReader | None = None
         self._fetching: Future[tuple[Fetched | None, Hashable]] | None = None
-        self._has_backlog = False
+        self._has_backlog, self._left_at = False, self._clock.monotonic()
         self.drop()
 
     def drop(self) -> None:
@@ -82,18 +84,24 @@ class CorrelatorHost:
         """The loop should wait no longer than this for input."""
         return 0 if self._has_backlog else 0.1 if self._reader or self._survey else math.inf
 
-    def poll(self, partitions: Mapping[int, Partition]) -> None:
-        """Takes a batch of firings at most, and waits for no thread. Raises KafkaException."""
+    def poll(self, partitions: Mapping[int, Partition]) -> bool:
+        """Takes firings for a moment, and returns whether the correlator has emitted any. Raises KafkaException."""
         for partition in partitions.values():
             partition.contribution.follow_rules()
         if (first := partitions.get(0)) is None:
-            return
-        state = first.correlation
+            return False
+        state, before = first.correlation, len(first.engine.outputs.firings)
         self._follow_rules(first)
         if not (self._is_settled or (state.is_running and (self._is_needed or not state.correlator.is_empty))):
             self._poll_survey(first)
         if state.is_running:
-            self._read(first)
+            # No grouped page goes out until a backlog is read, so that gets most of the loop's time.
+            now = self._clock.monotonic()
+            deadline = now + min(_SHARE_UNDER_A_BACKLOG * (now - self._left_at), _LONGEST_TURN_SECONDS)
+            while self._read(first) and self._clock.monotonic() < deadline:
+                pass
+        self._left_at = self._clock.monotonic()
+        return len(first.engine.outputs.firings) > before
 
     def has_finished(self, partitions: Mapping[int, Partition], commit: Callable[[], None]) -> bool:
         """Returns whether a run under --until-end may exit. Call it once all workers have committed their input.
@@ -172,7 +180,8 @@ class CorrelatorHost:
         has_this_plan = checkpoint["plan"] == self._app.fingerprint and not checkpoint["rescaled"]
         return bool(has_this_plan and saved and saved["epoch"] >= self._epoch)
 
-    def _read(self, first: Partition) -> None:
+    def _read(self, first: Partition) -> bool:
+        """Takes a batch if one is there, and returns whether more of its cut is likely to be."""
         app, state = self._app, first.correlation
         if state.has_lost_track:
             state.has_lost_track = False
@@ -180,17 +189,17 @@ class CorrelatorHost:
         self._reader = self._reader or FiringsReader(app.cluster, app.names, state.offsets, self._clock)
         wants_time = not state.correlator.is_empty or self._finishing_since is not None
         self._fetching = self._fetching or self._thread.submit(self._fetch, self._reader, wants_time)
-        self._has_backlog = False
-        if not self._clock.wait_for(self._fetching, _SECONDS_FOR_A_QUICK_JOB):
-            return
+        patience, self._has_backlog = _SECONDS_FOR_A_BATCH if self._has_backlog else _SECONDS_FOR_A_QUICK_JOB, False
+        if not self._clock.wait_for(self._fetching, patience):
+            return False
         fetched, version = self._fetching.result()
         if fetched is None:
             self._fetching = None
-            return
+            return False
         if fetched.values:
             # The partition that wrote these may know of rules that this worker has yet to see.
             if app.deployed.catch_up().fingerprint != app.fingerprint:
-                return
+                return False
             app.rules.log.catch_up()
             self._follow_rules(first)
         self._has_backlog = len(fetched.values) > BATCH // 2
@@ -200,6 +209,7 @@ class CorrelatorHost:
             is_behind = bool(self._inhibitors) and self._input_lag.is_behind(fetched.moment)
             self._emit(first, state.correlator.poll(fetched.moment, self._is_muted, version, is_behind))
             self._read_to = self._read_to if fetched.is_stuck else fetched.moment
+        return self._has_backlog and not fetched.is_last
 
     def _fetch(self, reader: FiringsReader, wants_time: bool) -> tuple[Fetched | None, Hashable]:
         """Returns a batch, with the policy's version if the correlator is to be polled. It runs on the thread."""
