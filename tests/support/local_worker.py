@@ -68,6 +68,7 @@ class LocalWorker:
         warm_up = 0 if self._beginning == "end" else None  # The stand-ins can't serve a warming.
         options = Options(self._beginning, False, None, {}, ["ALERT", "DUMP"], Waits(), warm_up)
         set_up = set_up_app(plan, Held({}, {}), codecs, cluster, destinations, options, self.vitals, self.clock)
+        self.app = set_up.app
         self._worker = Worker(set_up, self.pages, self.vitals)
 
     def send(self, key, partition=0, **fields):

@@ -156,6 +156,7 @@ def test_when_firings_have_aged_out_unread_what_was_inhibited_goes_out(app, hook
 def test_a_rescaling_leaves_groups_and_released_alerts_where_their_ends_come(app, hook):
     rules = f"{DOWN} UNLESS gateway ON site WAIT 1s\nRULE many ON s WHEN v = 1 DO ALERT 'hook' GROUP BY site WAIT 1s"
     app.settings["app"] = {"partitioner": "murmur2"}
+    app.sink("hook", type="webhook", url=hook.url, limit="1000/m")  # So the state has a meter's record too.
     app.plan(GATEWAY + rules, partitions=2)
 
     def send(v, count):

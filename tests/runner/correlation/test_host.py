@@ -7,6 +7,7 @@ from tocsin.delivery.outbox.cursor import UNQUEUED
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.runner.correlation.contribution import QuietStretch
+from tocsin.runner.watchdog.observer import Observer
 from tocsin.schemas import avro
 
 HOSTS = "DECLARE k STRING KEY, site STRING, v DOUBLE STREAM s TOPIC 'in'\n"
@@ -135,6 +136,18 @@ def test_a_transaction_that_stays_open_delays_a_page_once_and_for_ten_seconds():
     worker.send("c", 0, site="y", v=1)
     worker.run(3)
     assert queued(worker) == [("firing", "x"), ("firing", "y")]
+
+
+def test_the_metrics_and_the_watchdog_see_its_backlog():
+    worker = started(GROUPED)
+    worker.kafka.open_transactions.add(("app.firings", 1))
+    for host, partition in [("a", 0), ("b", 1), ("c", 1)]:
+        worker.send(host, partition, site="x", v=1)
+    worker.run(2)
+    samples = {(sample.metric, *sample.labels): sample.value for sample in worker.vitals.report(True).samples}
+    assert (samples["tocsin_lag_records", "app.firings", "1"], samples["tocsin_correlated_alerts", "log"]) == (2, 1)
+    seen = Observer(worker.kafka, worker.app.topics).observe()
+    assert (seen.offsets["app.firings", 1], seen.ends["app.firings", 1]) == (0, 2)
 
 
 def test_it_waits_for_an_inhibitor_in_the_backlog_of_the_input():
