@@ -82,6 +82,7 @@ class Queue:
 
 class Worker(DeliveryPolicy):
     def __init__(self, rules, route, **limits):
+        self.others = {}
         self.now, self.commits, self.muted, self.queues = 1_700_000_000.0, 0, set(), {}
         self.chat, self.pager, self.oncall = Inbox(), Inbox(), Inbox()
         self._limits = {sink: RateLimit(count, 60) for sink, count in limits.items()}
@@ -92,7 +93,7 @@ class Worker(DeliveryPolicy):
     def restart(self, route):
         """With None for the route, its name is an ordinary sink's."""
         routes = {"oncall": RouteSink(route)} if route else {}
-        sinks = {"chat": self.chat, "pager": self.pager, "oncall": self.oncall} | routes
+        sinks = {"chat": self.chat, "pager": self.pager, "oncall": self.oncall} | self.others | routes
         self.destinations = Destinations(
             built_in(), "app", FolderStore(Path()), sinks, limits=self._limits, policy=self
         )

@@ -59,7 +59,7 @@ class AlertCommands:
         alert = self._find(id, actor, note)
         if not alert.is_of_a_rule and alert.firing.rule in SEVERITIES:
             raise UsageError(f"{alert} is one of the app's own troubles, which ends once it has gone: acknowledge it")
-        if not (episodes := [alert] if alert.is_of_a_rule else alert.members):
+        if not (episodes := [alert] if alert.is_of_a_rule else [*alert.lost, *alert.members]):
             raise Conflict(f"{alert} has ended already, and its end is on its way")
         if len(episodes) > MOST_RESOLVED:
             raise UsageError(

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -48,6 +48,8 @@ class OpenAlert:
     """People are paged for it through these groups. A group has itself here, and any like it at other sinks."""
     members: list["OpenAlert"] = field(default_factory=list, repr=False)
     """A group has these open alerts."""
+    lost: list["OpenAlert"] = field(default_factory=list, repr=False)
+    """A group still waits for these, whose ends were lost before the correlator had read them."""
 
     def __str__(self) -> str:
         return f"the group {_title(self.firing)}" if self in self.groups else _title(self.firing)
@@ -110,8 +112,8 @@ def alerts_of(partitions: list[Records], catalog: Catalog) -> dict[str, OpenAler
 
 def _add(alerts: dict[str, OpenAlert], firing: Firing, payloads: Iterable[Any]) -> OpenAlert:
     alert = alerts.setdefault(firing.episode, OpenAlert(firing))
-    computed = alert.firing.annotations.get("severity") if alert.is_of_a_rule else None
-    alert.severity = computed if rank(computed) else max([alert.severity, *map(severity_of, payloads)], key=rank)
+    computed = (alert.firing if alert.is_of_a_rule else firing).annotations.get("severity")
+    alert.severity = max([alert.severity, *([computed] if rank(computed) else map(severity_of, payloads))], key=rank)
     return alert
 
 
@@ -119,18 +121,23 @@ def _add_groups(alerts: dict[str, OpenAlert], records: Records) -> None:
     """Adds the correlator's groups. Those that differ only in their sink are one outage, even if their ids differ."""
     groups: dict[Any, dict[OpenAlert, None]] = defaultdict(dict)
     members: dict[Any, dict[OpenAlert, None]] = defaultdict(dict)
+    lost: dict[Any, dict[str, OpenAlert]] = defaultdict(dict)
     for name, record in correlation.decode_records(records):
         if isinstance(record, correlation.Group):
             groups[name[1:]][_add(alerts, record.firing, [record.payload])] = None
         elif isinstance(record, correlation.Member) and (key := record.group_key):
             member = alerts.get(record.firing.episode)
-            if member and member.is_of_a_rule and record.phase == "grouped":
-                members[key[1:]][member] = None
+            if member and member.is_of_a_rule:
+                if record.phase == "grouped":
+                    members[key[1:]][member] = None
+            elif record.in_doubt and not record.end:
+                lost[key[1:]][record.lost_id] = OpenAlert(replace(record.firing, episode=record.lost_id))
     for outage, alike in groups.items():
         for alert in (*alike, *members[outage]):
             alert.groups += alike
         for group in alike:
             group.members += members[outage]
+            group.lost += lost[outage].values()
 
 
 def _episodes_in(records: Records) -> Iterator[Episode]:

@@ -145,6 +145,18 @@ class Correlator:
         """Notes that some firings were lost unread. An inhibitor's end may be among them, so none holds any longer."""
         self._inhibitors.forget_all()
         self._review("inhibited")
+        for member in self._members.values():
+            if not (member.end or member.in_doubt):
+                member.in_doubt = True
+                self._save(member)
+
+    def end_lost(self, why_resolved: Callable[[str], str | None], now: float) -> None:
+        """Ends each member whose own end was lost, if `why_resolved` has a reason for its `lost_id`."""
+        for member in [member for member in self._members.values() if member.in_doubt and not member.end]:
+            if reason := why_resolved(member.lost_id):
+                self._save(member)
+                end = replace(member.firing, id=member.lost_id, status="resolved", reason=reason)
+                self._end(member, end, member.payload, now)
 
     def take(self, fired: Fired, now: float) -> None:
         """Takes a committed firing. Those of one episode must come in their order."""
@@ -207,6 +219,11 @@ class Correlator:
 
     def _admit(self, member: Member) -> None:
         group_by, seconds = member.request.group, member.request.seconds_for_inhibitors
+        if group_by and (earlier := self._inhibitors.earlier_name(member.firing)):
+            # A group keeps the name that it started with, as an episode does.
+            as_before = structs.replace(member, firing=replace(member.firing, rule=earlier))
+            if as_before.group_key in self._groups.started or as_before.group_key in self._waiting:
+                member = as_before
         if group_by and member.group_key not in self._groups.started:
             seconds = max(seconds, group_by.wait / SECOND)
         member.due += seconds
@@ -215,7 +232,8 @@ class Correlator:
 
     def _update(self, member: Member, firing: Firing, payload: dict[str, Any], now: float) -> None:
         """Makes an update part of the member's start, which has not gone out by itself."""
-        member.firing = replace(firing, id=member.firing.id, status="firing", time=member.firing.time)
+        start = member.firing
+        member.firing = replace(firing, id=start.id, rule=start.rule, status="firing", time=start.time)
         member.payload = payload
         if member.phase == "grouped" and (key := member.group_key):
             self._groups.note_update(key, member, now)

@@ -51,6 +51,10 @@ def is_from_correlator(payload: Any) -> bool:
     return isinstance(payload, dict) and _MARK in payload
 
 
+def is_of_a_group(payload: Any) -> bool:
+    return is_from_correlator(payload) and "group" in payload
+
+
 def request_of(payload: dict[str, Any]) -> Request:
     return msgspec.convert(payload[_REQUEST], Request)
 

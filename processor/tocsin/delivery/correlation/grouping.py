@@ -84,7 +84,7 @@ class Groups:
             # An end says all there is to say, unless the group's worst member is one that nobody has heard of.
             is_urgent = bool(audible) and _is_urgent(group, notices.first_members(audible)[0], is_muted)
             if is_urgent or not is_over:
-                firing, payload = notices.update_of(group, audible or members)
+                firing, payload = notices.update_of(group, audible or members, may_rise=bool(audible))
                 if is_urgent or (payload != group.payload and _next_update(group) <= horizon):
                     group.firing, group.payload = firing, payload
                     self._note_told(key, group, now)

@@ -160,6 +160,11 @@ class Inhibitors:
                 return name
         return None
 
+    def earlier_name(self, firing: Firing) -> str | None:
+        """Returns what the firing's rule was RENAMED FROM, if anything."""
+        now = firing.stream, firing.rule
+        return next((old for (stream, old), new in self._renamed.items() if (stream, new) == now), None)
+
     def _name_of(self, firing: Firing) -> str:
         """Returns the present name of a firing's rule. An open episode keeps the one that it started with."""
         return self._renamed.get((firing.stream, firing.rule), firing.rule)

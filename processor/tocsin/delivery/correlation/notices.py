@@ -46,17 +46,24 @@ def start_of(members: Collection[Member]) -> Told:
         if name in group_by.labels and all(member.payload["labels"].get(name) == text for member in members)
     }
     began = min(member.firing.time for member in members)
-    firing = replace(lead.firing, id=id, episode=id, key=group_by.values, time=began, rule_version=None, update=0)
+    firing = replace(lead.firing, id=id, episode=id, key=group_by.values, time=began, update=0)
     return _summary(firing, lead.payload | {"labels": labels}, first, len(members), len(members))
 
 
-def update_of(group: Group, members: Collection[Member]) -> Told:
+def update_of(group: Group, members: Collection[Member], may_rise: bool) -> Told:
     """Returns a group as it is now. It keeps its labels, and its severity never falls, as with any alert."""
     first = first_members(members)
     id = _id(group.firing.episode, group.notices)
     firing = replace(group.firing, id=id, status="updated", update=group.firing.update + 1)
-    payload = group.payload | {"severity": max(group.payload, first[0].payload, key=level)["severity"]}
-    return _summary(firing, payload, first, len(members), group.total)
+    worst = max(group.payload, first[0].payload, key=level) if may_rise else group.payload
+    firing, payload = _summary(
+        firing, group.payload | {"severity": worst["severity"]}, first, len(members), group.total
+    )
+    # An acknowledgement goes by the computed severity, so that must not fall when the lead changes.
+    computed = [group.firing.annotations.get("severity"), firing.annotations.pop("severity", None)]
+    if all(computed):
+        firing.annotations["severity"] = max(computed, key=rank) if may_rise else computed[0]
+    return firing, payload
 
 
 def end_of(group: Group, untold: Collection[Member]) -> Told:
@@ -71,7 +78,7 @@ def end_of(group: Group, untold: Collection[Member]) -> Told:
 
 
 def _summary(firing: Firing, payload: dict[str, Any], first: Sequence[Member], count: int, total: int) -> Told:
-    """The notice has its lead's record and dump. So a silence that mutes the whole group also stops its reminders."""
+    """The notice has its lead's record, dump and rule version, so that the delivery policy treats it as its lead."""
     lead = first[0]
     names = [_name(member, firing.key) for member in first[:_MEMBERS_IN_A_MESSAGE]]
     more = f" and {count - len(names):,} more" if count > len(names) else ""
@@ -79,6 +86,7 @@ def _summary(firing: Firing, payload: dict[str, Any], first: Sequence[Member], c
     message = f"{_title(firing)}: {count:,} alert{'s' if count > 1 else ''}{who}. {_message(lead)}"
     record, annotations = lead.firing.key | lead.firing.record, lead.firing.annotations | {"message": message}
     firing = replace(firing, index=lead.firing.index, record=record, digits=lead.firing.digits, annotations=annotations)
+    firing.rule_version = lead.firing.rule_version
     listed = {"count": count, "total": total, "members": list(map(_listed, first))}
     return firing, payload | {"message": message, "group": listed}
 

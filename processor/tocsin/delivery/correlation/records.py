@@ -45,10 +45,17 @@ class Member(msgspec.Struct, omit_defaults=True, gc=False):
     """Its group had sent this many notices when it joined."""
     end: tuple[Firing, dict[str, Any]] | None = None
     """It has ended with this firing and payload, and nobody has been told of it yet."""
+    in_doubt: bool = False
+    """Firings were lost unread while it was open, and its end may be among them."""
 
     @property
     def name(self) -> Name:
         return self.firing.episode, self.sink
+
+    @property
+    def lost_id(self) -> str:
+        """If its end was lost, it is resolved by hand under this id. Under its episode's, the rule would end it."""
+        return f"{self.firing.episode}-lost"
 
     @property
     def address(self) -> Address:

@@ -67,6 +67,10 @@ class KafkaPolicy(DeliveryPolicy):
         found = self._acknowledgements.by_episode.get(firing.episode)
         return found is not None and found.holds_for(firing, payload)
 
+    def why_resolved(self, episode: str) -> str | None:
+        found = self._acknowledgements.by_episode.get(episode)
+        return found.reason if found and found.kind == "resolve" else None
+
     def describe_stop(self, reason: str, firing: Firing) -> dict[str, Any]:
         silence = self._silences.muting(firing) if reason == MUTED else None
         return super().describe_stop(reason, firing) | ({"silence": silence.id} if silence else {})

@@ -46,6 +46,10 @@ class DeliveryPolicy:
         """Returns whether somebody has taken the alert on, at this severity. It then has no reminders or escalation."""
         return False
 
+    def why_resolved(self, episode: str) -> str | None:
+        """Returns the reason for an episode's end, if somebody has resolved it by hand."""
+        return None
+
     def describe_stop(self, reason: str, firing: Firing) -> dict[str, Any]:
         """Returns what the timeline says of an alert that is held for this reason."""
         return {"why": "silenced" if reason == MUTED else "cancelled"}

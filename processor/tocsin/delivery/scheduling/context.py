@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tocsin.delivery.correlation.effects import is_of_a_group
 from tocsin.delivery.policy.policy import Revision
 from tocsin.delivery.policy.rate_limiter import RateLimiter
 from tocsin.delivery.policy.routes import origin_of
@@ -65,7 +66,12 @@ class Context:
         return self.pager.escalation_seconds(payload) if self.pager else None
 
     def revision(self, name: Name, alert: Alert) -> Revision | None:
-        return self.destinations.policy.revise(self.address, alert.firing, name[1])
+        revision = self.destinations.policy.revise(self.address, alert.firing, name[1])
+        if not (revision and is_of_a_group(alert.payload)):
+            return revision
+        # A rule words only its members' notices, so a group takes nothing from the new version but its sink.
+        firing = replace(alert.firing, rule_version=revision.firing.rule_version)
+        return None if revision.target == self.address.target else Revision(revision.target, firing, alert.payload, [])
 
     def reserve(self, job: Job, payload: Any) -> bool:
         """Reserves room for the job under the rate limit, and returns False if there is none."""

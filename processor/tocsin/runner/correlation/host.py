@@ -71,6 +71,7 @@ class CorrelatorHost:
         self._epoch, self._is_needed, self._is_settled = -1, False, False
         """It is settled if no partition can have anything for the correlator until the stored rules change."""
         self._inhibitors: frozenset[str] = frozenset()
+        self._policy_version: Hashable = object()
         self._finishing_since: float | None = None
         self._last_deliveries: DeliveryProgress | None = None
 
@@ -207,6 +208,9 @@ class CorrelatorHost:
         self._take(first, fetched)
         if fetched.is_last:
             is_behind = bool(self._inhibitors) and self._input_lag.is_behind(fetched.moment)
+            if version != self._policy_version:
+                self._policy_version = version
+                state.correlator.end_lost(self._policy.why_resolved, fetched.moment)
             self._emit(first, state.correlator.poll(fetched.moment, self._is_muted, version, is_behind))
             self._read_to = self._read_to if fetched.is_stuck else fetched.moment
         return self._has_backlog and not fetched.is_last
@@ -227,7 +231,8 @@ class CorrelatorHost:
         first.correlation.offsets = fetched.offsets
 
     def _lose_track(self, first: Partition, count: int, what: str) -> None:
-        log.error("%s, so alerts may be missing from their groups, and open inhibitors hold nothing back", what)
+        groups = "groups may lack members, or stay open until they are resolved by hand"
+        log.error("%s, so open inhibitors hold nothing back, and %s", what, groups)
         self._app.summary.counts[AGED_OUT] += count
         first.correlation.correlator.lose_track(self._now())
 
