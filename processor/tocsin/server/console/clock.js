@@ -21,5 +21,8 @@ export const age = (text) => html("time", { datetime: text, title: plainTime(tex
 
 const distance = (text) => duration(Math.abs(now() - Date.parse(text)));
 setInterval(() => {
-  for (const node of document.querySelectorAll("time")) node.textContent = distance(node.dateTime);
+  for (const node of document.querySelectorAll("time")) {
+    const text = distance(node.dateTime);
+    if (node.textContent !== text) node.textContent = text;
+  }
 }, SECOND);
