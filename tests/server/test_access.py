@@ -56,6 +56,8 @@ WRITER = bearer(MADE.write)
         (MADE, "POST /api/rules", WRITER | {"host": "page.example:8460", "origin": "http://page.example:8460"}, 403),
         (MADE, "GET /api/app", {"host": "localhost.page.example"}, 403),
         (MADE, "POST /api/rules", WRITER | {"content-length": "9999999"}, 413),
+        (BOTH, "POST /sign-out", {}, 204),
+        (BOTH, "POST /sign-out", {"sec-fetch-site": "cross-site"}, 403),
         (BOTH, "GET /healthz", {}, 200),
         (BOTH, "GET /metrics", {}, 200),
         *[(BOTH, f"GET {path}", {}, 401) for path in ("/", "/console/main.js", "/openapi.json", "/api/query")],

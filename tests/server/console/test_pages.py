@@ -74,6 +74,7 @@ def test_an_outage_shows_at_once_with_its_true_age_and_leaves_no_error_behind(se
         expect(page.locator("main .trouble")).to_have_count(0)
 
 
+@pytest.mark.long
 def test_a_draft_outlives_visits_and_deployments_and_is_saved_on_top_of_a_conflict(serve, page):
     site = serve(PLAN)
     site.post("rules/install", text=RULE, actor="ann")
@@ -154,6 +155,7 @@ def test_a_panel_has_an_address_follows_its_alert_and_draws_what_is_compared(ser
     expect(panel).to_contain_text("This alert is not open")
 
 
+@pytest.mark.long
 def test_plain_text_searches_and_a_key_has_the_same_name_everywhere(serve, page):
     site = serve("""
         DECLARE id BIGINT KEY, host STRING, load DOUBLE, up BOOLEAN, owner STRING MASK STREAM hosts TOPIC 'in'
@@ -176,6 +178,7 @@ def test_plain_text_searches_and_a_key_has_the_same_name_everywhere(serve, page)
     expect(page.locator(".trouble")).to_contain_text("did you mean load?")
 
 
+@pytest.mark.long
 def test_a_silence_says_what_it_covers_and_ending_one_leads_to_no_other(serve, page):
     site = serve(PLAN)
     site.send(at("pump-1", 95), at("pump-2", 99), at("fan-1", 95))
@@ -216,6 +219,7 @@ def test_a_silence_says_what_it_covers_and_ending_one_leads_to_no_other(serve, p
     expect(rows(page).first).to_contain_text("every Sun 02:00-06:00 Europe/Berlin")
 
 
+@pytest.mark.long
 def test_a_link_and_its_sort_come_through_signing_in_and_out(serve, page):
     site = serve(PLAN, token=None)
     site.send(at("a", 10), at("b", 30), at("c", 20))
@@ -243,6 +247,7 @@ OFF_SCREEN = """() => [...document.querySelectorAll("a, button, input, select, t
   .map((node) => node.outerHTML)"""
 
 
+@pytest.mark.long
 def test_a_trial_shows_keys_and_times_and_nothing_lies_off_a_phones_screen(serve, page):
     site = serve(PLAN)
     long = "a-device-whose-name-goes-on-" * 3
