@@ -142,6 +142,28 @@ def test_a_group_that_is_held_follows_its_stored_rule_to_another_sink():
     ]
 
 
+def test_a_silence_of_one_member_does_not_put_off_its_groups_escalation():
+    team = Team("GROUP BY site ESCALATE TO 'manager' AFTER 10m").host("a", 6).host("b", 6).run(500)
+    team.silence("a").wait(1)
+    assert ("manager", "firing", "critical") in team.run(150).heard()
+
+
+def test_a_group_that_is_silenced_when_it_would_escalate_waits_anew():
+    team = Team("GROUP BY site ESCALATE TO 'manager' AFTER 10m").host("a", 6).run(500).silence("a").run(300)
+    assert team.silence().run(590).heard() == [("pager", "firing", "critical")]
+    assert team.run(30).heard() == [("manager", "firing", "critical")]
+
+
+def test_an_escalation_through_a_route_keeps_its_time_when_a_rise_adds_a_sink():
+    team = Team()
+    team.app = Correlated(
+        plan_of(f"{SEVERITY} GROUP BY site ESCALATE TO 'oncall' AFTER 10m").replace("'pager'", "'network'")
+    )
+    team.host("a", 6).run(600).host("a", 9).run(20).heard()
+    assert team.run(30).heard() == [("pager", "firing", "critical")]
+    assert team.host("a", 1).run(10).heard() == [(sink, "resolved", "critical") for sink in ("network", "pager")]
+
+
 def test_a_group_goes_on_when_its_rule_is_renamed():
     plan = plan_of(f"{SEVERITY} GROUP BY site")
     app = Correlated(plan).host("a", 6).until(40).restart(plan.replace("RULE busy", "RULE hot RENAMED FROM busy"))

@@ -246,10 +246,12 @@ def apply_policy(context: Context, queue: DeliveryQueue, name: Name, alert: Aler
         if revision.target != context.address.target:
             queue.state.move(name, alert, revision.target)
             return None
+    if hold_escalation(context, queue, name, alert):
+        return None
     if context.is_route:
         route(context, queue, name, alert)
         return None
-    return None if hold_escalation(context, queue, name, alert) else alert
+    return alert
 
 
 class End(EffectJob):
