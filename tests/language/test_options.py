@@ -47,13 +47,13 @@ def test_options_become_arguments(options, arguments):
 
 def test_an_expression_needs_no_parentheses():
     options = "SEVERITY CASE WHEN load > 9 THEN 'critical' ELSE 'info' END LABEL team = 'ops-' + site GROUP BY site"
-    [step] = steps(f"ALERT 'x' {options} LABEL bad = load > 1 AND load < 2 REPEAT 1m")
+    [step] = steps(f"ALERT 'x' {options} LABEL bad = site ILIKE 'n%' AND load < 2 REPEAT 1m")
     assert step.call.computed == ("severity", "label.team", "label.bad")
     assert step.call.arguments["repeat"] == MINUTE
 
 
 def test_keywords_of_other_clauses_are_free_as_options_and_a_bare_action_may_follow_a_list():
-    words = ("within", "for", "group", "every", "until", "on", "filter", "escape", "limit")
+    words = ("within", "for", "group", "every", "until", "on", "filter", "escape", "limit", "ilike")
 
     class Note(Action):
         name, fire = "NOTE", print
