@@ -12,7 +12,7 @@ from tocsin.columns import Key, taken, whole_array
 from tocsin.diagnostics.summary import ENGINE_SYMPTOMS, Summary, Symptom
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import UNDATED, Batch
-from tocsin.engine.outputs import Outputs
+from tocsin.engine.outputs import Fired, Outputs
 from tocsin.files.inputs.tables import Files
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import TIME_MAX, TIME_MIN, Capture
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 KeepBad = Callable[[dict[str, Any]], None]
 Progress = Callable[[float | None, int], None]
 """This is called with the share of a read that is done, if that is known, and its number of records."""
+Watch = Callable[[int, Sequence[Fired]], None]
+"""This is called with a trial's position and all its new firings, also those outside the period."""
 
 
 class Probe(Protocol):
@@ -128,7 +130,7 @@ class History(ABC):
         return Extent(max(seen.first, self.period.start), min(seen.last, self.period.end), seen.keys)
 
     def replay(
-        self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None = None
+        self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None = None, watch: Watch | None = None
     ) -> Iterator[tuple[int, Outputs]]:
         """Yields a trial's position with some of its outputs. `summary` and `keep_bad` are for the first trial."""
         began, episodes = time.monotonic(), _Episodes(trials[0].plan, self.period)
@@ -139,6 +141,8 @@ class History(ABC):
                 for number, outputs in zip(numbers, step, strict=True):
                     if number == 0 and outputs.firings and self.period.start > TIME_MIN:
                         episodes.follow(outputs)
+                    if watch:
+                        watch(number, outputs.firings)
                     self._keep_to_period(outputs)
                     if number == 0:
                         _hold_back_symptoms(outputs, symptoms)

@@ -11,6 +11,7 @@ from tocsin.bootstrap.settings import Settings
 from tocsin.common.errors import UsageError
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.delivery.sending.links import Links
+from tocsin.delivery.simulation import SinkSettings
 from tocsin.files.dumps.object_store import ObjectStore
 from tocsin.files.dumps.store import FolderStore, Store
 from tocsin.kafka.client.library_log import log_filter
@@ -37,7 +38,7 @@ def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destina
         open_store(settings, store_url(settings), app),
         sinks,
         environment=command_environment(settings),
-        limits={name: _limit(name, table["limit"]) for name, table in tables.items() if "limit" in table},
+        limits=_limits(settings),
         kafka=settings.kafka | ({"bootstrap.servers": brokers} if brokers else {}),
         links=_links(settings),
         renamed=renamed(settings.sink_tables(catalog)),
@@ -51,6 +52,12 @@ def ready_destinations(plan: Plan, app: str, settings: Settings) -> Destinations
     destinations = open_destinations(settings, plan.catalog, app)
     destinations.connect_all(plan)
     return destinations
+
+
+def sink_settings(settings: Settings, catalog: Catalog) -> SinkSettings:
+    """Returns the limits and routes, and creates no sink that could send. Raises `UsageError` for a wrong setting."""
+    routes = routes_of(settings, catalog)
+    return SinkSettings(settings.get("app") or "", _limits(settings), routes)
 
 
 def try_once(send: Callable[[], None]) -> str | None:
@@ -83,6 +90,10 @@ def open_object_store(settings: Settings, url: str, retries: int = 1) -> ObjectS
         raise UsageError("options must be a table, [dumps.options]")
     same_kind = str(table.get("url", url)).partition("://")[0] == url.partition("://")[0]
     return ObjectStore(url, options if same_kind else {}, retries)
+
+
+def _limits(settings: Settings) -> dict[str, RateLimit]:
+    return {name: _limit(name, table["limit"]) for name, table in settings.values["sinks"].items() if "limit" in table}
 
 
 def _limit(sink: str, text: Any) -> RateLimit:

@@ -1,5 +1,6 @@
 """Puts a backtest's plans and history together from the arguments."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,17 +9,21 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from tocsin.backtest.figures.pages import Paging
 from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import History, Period, Progress, Trial, sharing_reads
 from tocsin.backtest.times import parse_length
+from tocsin.bootstrap.destinations import sink_settings
 from tocsin.bootstrap.plans import read_plan
 from tocsin.bootstrap.registry import load_catalog
-from tocsin.bootstrap.settings import Settings, load_settings
+from tocsin.bootstrap.settings import Settings, load_settings, load_without_secrets
 from tocsin.cli.arguments import input_files
 from tocsin.common.errors import UsageError
 from tocsin.language.check.plan import check
 from tocsin.language.model.plan import Plan
-from tocsin.plugin import did_you_mean, quote
+from tocsin.plugin import did_you_mean, quote, time_zone, zone_hint
+
+log = logging.getLogger(__name__)
 
 MOST_VARIANTS = 100
 _SWEPT = re.compile(r"\s*\((?:'[^']*'|[^()'])*\)\s*(?=,|$)|(?:'[^']*'|[^,])+")
@@ -52,6 +57,23 @@ class Plans:
     def declares(self, path: Path, given: str) -> bool:
         """Returns whether the plan declares the stream that an --input argument names."""
         return any(source.name == given.partition("=")[0] for source in self.load(path, {}).declared)
+
+
+def read_paging(plan: Plan, config: Path | None, app: str | None, zone: str | None, is_asked_for: bool) -> Paging:
+    """Returns what a count of pages needs. Settings that are wrong stop only a backtest that `is_asked_for` them."""
+    zones = {s.declared[s.time_field].field.zone for s in plan.sources if s.time_field is not None}
+    zone = zone or (zones.pop() if len(zones) == 1 else None) or "UTC"
+    try:
+        time_zone(zone)
+    except ValueError as error:
+        raise UsageError(f"--zone: {error}: {zone_hint(zone)}") from None
+    try:
+        return Paging(sink_settings(load_without_secrets(config, app=app), plan.catalog), zone)
+    except UsageError as error:
+        if is_asked_for:
+            raise
+        log.warning("pages are counted without limits and routes: %s", error)
+        return Paging(zone=zone)
 
 
 def assignments(arguments: Sequence[str] | None, option: str) -> dict[str, str]:

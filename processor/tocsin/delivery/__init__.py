@@ -27,4 +27,5 @@ The old sink's cursor may pass the effect only once it is safe elsewhere, and th
 order and retry it, even after a crash.
 
 Embedded runs have no outbox and no commits. `direct.py` queues their effects in memory, and joins at step 3.
+`simulation.py` does the same for a backtest, on event time and with sinks that only count.
 """

@@ -10,7 +10,7 @@ from queue import Empty, Queue
 from threading import Lock, Thread
 
 from tocsin.delivery.correlation.embedded import EmbeddedCorrelation
-from tocsin.delivery.scheduling.effects import QueuedEffect, QueuedFile
+from tocsin.delivery.scheduling.effects import QueuedEffect, QueuedFile, queued_effects
 from tocsin.delivery.scheduling.scheduler import Scheduler
 from tocsin.delivery.scheduling.state import DestinationState
 from tocsin.delivery.sending.destinations import STORE, Destinations
@@ -69,9 +69,8 @@ class DirectDelivery:
         return sum((queue.counts for queue in self._queues.values()), counts)
 
     def _queue_effects(self, fired: Fired) -> None:
-        for n, (address, payload) in enumerate(fired.effects):
-            place = sum(earlier == address for earlier, _ in fired.effects[:n])
-            self._queue(address).put(QueuedEffect(fired.firing, payload, place))
+        for address, effect in queued_effects(fired):
+            self._queue(address).put(effect)
 
     def _latest(self, path: str) -> Callable[[], bytes | None]:
         @cache  # A second try needs the same content.

@@ -19,6 +19,7 @@ from tocsin.backtest.figures.incidents import (
     key_texts,
     score_rule,
 )
+from tocsin.backtest.figures.pages import Pages, Paging
 from tocsin.backtest.figures.sweeps import sharing_streams, side_by_side
 from tocsin.backtest.figures.tally import Tally, has_ends
 from tocsin.backtest.history import History, Trial
@@ -26,7 +27,9 @@ from tocsin.backtest.out_folder import OutFolder
 from tocsin.backtest.wording import counted
 from tocsin.columns import Key
 from tocsin.diagnostics.summary import Summary
+from tocsin.engine.outputs import Fired
 from tocsin.engine.tables.lookalikes import DIFFERENCES, plain_spelling
+from tocsin.language.analysis.inhibitors import alert_steps
 from tocsin.plugin import DAY, SECOND, Firing, Type, format_time, quote, show
 
 ALL_RULES = "(all)"
@@ -56,13 +59,19 @@ class Backtest:
     variants: Sequence[Candidate] = ()
     incidents: Incidents | None = None
     """After the run, these are only the incidents that the history could have shown."""
+    paging: Paging = field(default_factory=Paging)
 
     def __post_init__(self) -> None:
         self.candidates = [self.main, *([self.baseline] if self.baseline else []), *self.variants]
         self._scores: dict[Candidate, dict[str, Score]] = {}
+        alerting = [each for each in self.candidates if any(map(alert_steps, each.trial.plan.rules))]
+        self.pages = {
+            each: Pages(each.trial.plan, self.paging, self.history.period, len(alerting)) for each in alerting
+        }
+        """Only a plan with an ALERT has a count of its pages."""
 
     def run(self, summary: Summary, out: Path | None = None, tallies: bool = True) -> Iterator[list[Firing]]:
-        """Yields the main plan's firings as they come. Without `tallies` nothing is kept, and there are no figures."""
+        """Yields the main plan's firings as they come. Without `tallies`, pages are the only figures."""
         trial = self.main.trial
         sought = self._sought()
         self.history.sought = frozenset(key for keys in sought.values() for key in keys)
@@ -72,7 +81,16 @@ class Backtest:
             groups += [[self.variants[n] for n in group] for group in sharing_streams([v.trial for v in self.variants])]
             joined = [side_by_side([candidate.trial for candidate in group]) for group in groups]
             trials, owners = zip(*joined, strict=True)
-            for number, outputs in self.history.replay(trials, summary, results.add_dead_letter if results else None):
+
+            def count_pages(number: int, all_fired: Sequence[Fired]) -> None:
+                for fired in all_fired:
+                    if fired.effects:
+                        member, rule = owners[number][fired.firing.rule]
+                        if pages := self.pages.get(groups[number][member]):
+                            pages.add(fired, rule)
+
+            keep_bad = results.add_dead_letter if results else None
+            for number, outputs in self.history.replay(trials, summary, keep_bad, count_pages):
                 firings = [fired.firing for fired in outputs.firings]
                 if tallies:
                     for firing in firings:
@@ -82,6 +100,7 @@ class Backtest:
                     results.add(outputs)
                 if number == 0 and firings:
                     yield firings
+        self._finish_pages(summary)
         if self.incidents is not None:
             self.incidents = Incidents(self._masked(self._in_reach(self.incidents.all, sought)))
 
@@ -118,9 +137,17 @@ class Backtest:
                 "keys": len({tuple(track.key.items()) for track in tracks}),
                 "seconds_firing": sum(t.time_firing(extent.last) for t in tracks) / SECOND if lasting else None,
             }
+            if pages := self.pages.get(candidate):
+                rules = [(tally.rules[label].stream.name, tally.rules[label].name) for label in labels]
+                row |= pages.of_rules(rules if len(labels) < len(tally.rules) else None)
             row |= {kind: kinds[name, kind] for kind in KINDS if compared}
             rows.append(row | (self._figures(scores[name]) if scores else {}))
         return rows
+
+    def sinks(self, candidate: Candidate) -> list[dict[str, Any]]:
+        """Returns a JSON object for each sink that would have got a notice."""
+        about = {"kind": "pages", "plan": candidate.name, "set": candidate.overrides}
+        return [about | figures for figures in self.pages[candidate].of_sinks()] if candidate in self.pages else []
 
     @property
     def caught(self) -> dict[Incident, tuple[int, str]]:
@@ -130,6 +157,17 @@ class Backtest:
     def outcomes(self) -> list[dict[str, Any]]:
         """Returns a JSON object for each incident, which says whether the main plan caught it."""
         return [self._outcome(incident) for incident in self.incidents.all] if self.incidents else []
+
+    def _finish_pages(self, summary: Summary) -> None:
+        for pages in self.pages.values():
+            pages.finish(self.history.extent.last)
+            if not pages.is_complete:
+                self.history.note(
+                    "the pages of a plan are not counted, as it has too many reminders to follow: "
+                    "try a longer REPEAT, fewer combinations, or an earlier --to"
+                )
+        if pages := self.pages.get(self.main):
+            summary.counts.update({name.replace("_", " "): count or 0 for name, count in pages.of_rules().items()})
 
     def _outcome(self, incident: Incident) -> dict[str, Any]:
         time, rule = self.caught.get(incident, (None, None))

@@ -1,9 +1,10 @@
 """A backtest's figures are laid out here as tables of text, for the terminal and the report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tocsin.backtest.figures import pages
 from tocsin.backtest.figures.backtest import Backtest, Candidate
 from tocsin.backtest.figures.compare import KINDS, Change
 from tocsin.backtest.wording import spell_key, spell_rate, spell_seconds
@@ -28,6 +29,8 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "firings": ("firings", _count),
     "keys": ("keys", _count),
     "seconds_firing": ("time firing", spell_seconds),
+    "pages": ("pages", _count),
+    "pages_at_night": ("at night", _count),
     **{kind: (kind, _count) for kind in KINDS},
     "caught": ("caught", _count),
     "missed": ("missed", _count),
@@ -40,18 +43,51 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 def totals_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
     """Returns the totals of these candidates, with each rule's rows together."""
     keyed = any(rule.stream.keys for candidate in candidates for rule in candidate.tally.rules.values())
-    names = dict.fromkeys(name for candidate in candidates for name in candidate.overrides)
-    varied = [name for name in names if len({candidate.overrides.get(name) for candidate in candidates}) > 1]
     by_rule: dict[str, list[dict[str, str]]] = {}
-    for candidate in candidates:
+    for candidate, marks in _told_apart(candidates):
         for totals in backtest.totals(candidate):
-            row = {"rule": totals["rule"], "plan": candidate.name if len({e.name for e in candidates}) > 1 else ""}
-            row |= {f"?{name}": candidate.overrides.get(name, "as written") for name in varied}
+            row = {"rule": totals["rule"]} | marks
             for name, (title, spell) in _FIGURES.items():
                 shown = totals.get(name) is not None and (keyed or name != "keys")
                 row[title] = spell(totals[name]) if shown else ""
             by_rule.setdefault(totals["rule"], []).append(row)
     return Table.of([row for rows in by_rule.values() for row in rows])
+
+
+def sinks_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
+    """Returns the notices that each sink would have got. A kind that none got has no column."""
+    sinks = _sinks(backtest, candidates)
+    titles = {"pages": "pages", "pages_at_night": "at night", "nights": "nights"}
+    titles |= {kind: kind for kind in pages.KINDS if any(figures[kind] for _, figures in sinks)}
+    return Table.of([row | {title: _count(figures[name]) for name, title in titles.items()} for row, figures in sinks])
+
+
+def hours_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
+    """Returns each sink's pages by the hour, with the night first."""
+    hours = [(pages.NIGHT[0] + n) % 24 for n in range(24)]
+    sinks = [(row, figures["by_hour"]) for row, figures in _sinks(backtest, candidates)]
+    return Table.of(
+        [row | {f"{h:02}": _count(counts[h]) if counts[h] else "." for h in hours} for row, counts in sinks]
+    )
+
+
+def hours_title(backtest: Backtest) -> str:
+    return f"Pages by hour, in {backtest.paging.zone}; the night is {pages.NIGHT_IN_WORDS}"
+
+
+def _sinks(backtest: Backtest, candidates: Sequence[Candidate]) -> list[tuple[dict[str, str], dict[str, Any]]]:
+    """Returns the first cells and the figures of each sink's rows, which stand together."""
+    rows = [({"sink": f["sink"]} | marks, f) for each, marks in _told_apart(candidates) for f in backtest.sinks(each)]
+    return sorted(rows, key=lambda row: row[0]["sink"])
+
+
+def _told_apart(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, dict[str, str]]]:
+    """Yields each candidate with the cells that tell it from the others."""
+    names = dict.fromkeys(name for candidate in candidates for name in candidate.overrides)
+    varied = [name for name in names if len({candidate.overrides.get(name) for candidate in candidates}) > 1]
+    for candidate in candidates:
+        plan = {"plan": candidate.name if len({each.name for each in candidates}) > 1 else ""}
+        yield candidate, plan | {f"?{name}": candidate.overrides.get(name, "as written") for name in varied}
 
 
 def changes_table(changes: Sequence[Change]) -> Table:

@@ -8,7 +8,15 @@ from typing import Any
 
 from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.compare import KINDS
-from tocsin.backtest.figures.tables import Table, changes_table, incidents_table, totals_table
+from tocsin.backtest.figures.tables import (
+    Table,
+    changes_table,
+    hours_table,
+    hours_title,
+    incidents_table,
+    sinks_table,
+    totals_table,
+)
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.report.charts import draw, shorten, spans
 from tocsin.backtest.report.selection import MOST_CHARTS, ChartSpec, choose_charts
@@ -17,6 +25,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_time
 
 _MOST_ROWS, _MOST_KEYS, _MOST_TIMELINES, _MOST_BARS = 200, 15, 12, 120
+_ON_CARDS = ("firings", "pages", "pages at night")
 _STEPS = [
     *(n * MILLISECOND for n in (1, 10, 100)),
     *(n * unit for unit in (SECOND, MINUTE) for n in (1, 2, 5, 10, 15, 30)),
@@ -35,7 +44,7 @@ def backtest_report(backtest: Backtest, summary: Summary) -> dict[str, Any]:
     drawn, firings = sum(spec.kind == "firing" for spec in specs), sum(map(main.tally.count, main.tally.rules))
     some_left = drawn < firings and len(specs) == MOST_CHARTS
     totals = totals_table(backtest, [main, *([backtest.baseline] if backtest.baseline else [])])
-    faults = [f"{what}: {count:,}" for what, count in summary.counts.items() if count and what != "firings"]
+    faults = [f"{what}: {count:,}" for what, count in summary.counts.items() if count and what not in _ON_CARDS]
     return {
         "kind": "Backtest",
         "title": PurePath(main.name).name,
@@ -61,6 +70,8 @@ def _cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
         lasting = f"open for {spell_seconds(totals['seconds_firing'])} in all" if totals["seconds_firing"] else ""
         detail = f"for {counted(totals['keys'], 'key')}" if keyed else lasting
         cards.append(("firings", f"{totals['firings']:,}", detail))
+        if totals.get("pages") is not None:
+            cards.append(("pages", f"{totals['pages']:,}", f"{totals['pages_at_night']:,} at night"))
         if "caught" in totals:
             caught, missed = totals["caught"], totals["missed"]
             cards.append(("incidents caught", f"{caught:,} of {caught + missed:,}", f"{missed or 'none'} missed"))
@@ -109,8 +120,11 @@ def _tables(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[dict[str, An
     changed = (("firing" if c.now else "removed", c.rule, tuple(c.key.values()), c.episode[0]) for c in changes)
     incidents, caught = backtest.incidents.all if backtest.incidents else (), backtest.caught
     incident_links = [by_time.get(caught[i][::-1]) if i in caught else missed.get(i) for i in incidents]
+    paging = [*(backtest.variants or [backtest.main]), *([backtest.baseline] if backtest.baseline else [])]
     sections = [
         _section("Sweep", totals_table(backtest, backtest.variants)),
+        _section("Pages", sinks_table(backtest, paging)),
+        _section(hours_title(backtest), hours_table(backtest, paging)),
         _section("Incidents", incidents_table(backtest), incident_links),
         _section("Changes", changes_table(changes), [charts.get(each) for each in changed], len(backtest.changes)),
         _noisiest_keys(backtest, specs),

@@ -5,7 +5,7 @@ const GROUPS = { whole: "Whole history", missed: "Missed incidents", firing: "Fi
 const TONES = {
   caught: "good", "true alarm": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "old", moved: "shifted",
 };
-const TEXT_COLUMNS = ["rule", "plan", "key", "time", "change", "how", "incident", "until", "outcome", "by", "note"];
+const TEXT_COLUMNS = ["rule", "sink", "plan", "key", "time", "change", "how", "incident", "until", "outcome", "by", "note"];
 const stage = html("div", { class: "stage" }), timeline = html("div", { id: "timeline" }), buttons = [];
 let current = 0;
 

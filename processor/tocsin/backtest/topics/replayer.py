@@ -9,6 +9,7 @@ from confluent_kafka import Message
 
 from tocsin.backtest.history import Extent, Trial
 from tocsin.columns import Key
+from tocsin.delivery.correlation.effects import ALERT
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch
@@ -170,5 +171,5 @@ def _for_the_parent(outputs: Outputs, with_files: bool) -> Outputs:
     if not with_files:
         outputs.files = {}
     for fired in outputs.firings:
-        fired.effects = []
+        fired.effects = [effect for effect in fired.effects if effect[0].action == ALERT]  # Pages are counted by these.
     return outputs

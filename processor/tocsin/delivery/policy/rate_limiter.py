@@ -1,5 +1,6 @@
 """Enforces one worker's part of a destination's rate limit, and keeps count of what went over for a summary."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -45,6 +46,18 @@ class RateLimiter:
         reserved = len(self._reserved[True]) + (0 if critical else len(self._reserved[False]))
         return max(0, self._count - sent - reserved)
 
+    @property
+    def resolution(self) -> float:
+        """Returns the seconds to which the times of notices are rounded."""
+        return self._window / 60
+
+    def next_room(self, critical: bool, now: float) -> float:
+        """Returns `now` if there is room for a notice of that kind, and else when the next one leaves the window."""
+        if self.left(critical, now):
+            return now
+        sent = (at for state in self._states for at, kind in state.meter.sent if kind or not critical)
+        return min((free for at in sent if (free := at / 1000 + self._window) >= now), default=now)
+
     def reserve(self, job: Hashable, critical: bool, now: float) -> bool:
         """Keeps room for one notice until it is released. Returns False if there is none."""
         if not self.limit or job in self._reserved[critical]:
@@ -72,14 +85,21 @@ class RateLimiter:
 
     def owes_summary(self, now: float) -> bool:
         """Returns whether there is something to summarise. At most one summary goes out in each period of the limit."""
-        meters = [state.meter for state in self._states]
-        if not self.limit or not any(meter.overflow for meter in meters):
-            return False
-        return all(now >= meter.summarised + self.limit.seconds for meter in meters)
+        return now >= self._summary_owed_from()
+
+    @property
+    def next_summary(self) -> float:
+        """Returns when a summary is due. That is never, if nothing has gone over the limit."""
+        first, last = self._burst or (0.0, 0.0)
+        return max(self._summary_owed_from(), min(last + _CALM_SECONDS, first + _LONGEST_SECONDS))
 
     def summary_is_due(self, now: float) -> bool:
-        first, last = self._burst or (0.0, 0.0)
-        return self.owes_summary(now) and (now >= last + _CALM_SECONDS or now >= first + _LONGEST_SECONDS)
+        return now >= self.next_summary
+
+    def _summary_owed_from(self) -> float:
+        if not self.limit or not any(state.meter.overflow for state in self._states):
+            return math.inf
+        return max(state.meter.summarised for state in self._states) + self.limit.seconds
 
     def overflow(self) -> dict[DestinationState, Counter[str]]:
         """Returns the counts that a summary would tell of now."""

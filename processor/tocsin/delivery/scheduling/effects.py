@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from tocsin.delivery.scheduling.jobs import IN_ORDER, DeliveryQueue, Job, line_o
 from tocsin.delivery.scheduling.routing import pass_on, route
 from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.delivery.timeline import notice_of
+from tocsin.engine.outputs import Address, Fired
 from tocsin.plugin import Firing
 
 HELD = "alerts held back"
@@ -36,6 +37,13 @@ class QueuedEffect(NamedTuple):
     """An earlier owner of the partition may have delivered it."""
     settle: Callable[[], None] = lambda: None
     """Tells the outbox that the effect is delivered, set aside or saved in the state, and need not be read again."""
+
+
+def queued_effects(fired: Fired) -> Iterator[tuple[Address, QueuedEffect]]:
+    """Yields a firing's effects with their addresses, for a caller that has no outbox."""
+    for n, (address, payload) in enumerate(fired.effects):
+        place = sum(earlier == address for earlier, _ in fired.effects[:n])
+        yield address, QueuedEffect(fired.firing, payload, place)
 
 
 class QueuedFile(NamedTuple):

@@ -38,6 +38,20 @@ class FollowUps:
         self._next_refresh = 0.0
         self._summary: Job | None = None
 
+    @property
+    def next_due(self) -> float:
+        """Returns when `poll` may next add a job, if no effect comes and the policy stays. It may have passed."""
+        context, limiter, now = self.context, self.context.limiter, self.context.clock()
+        reminder = max(context.next_reminder, limiter.next_room(True, now))
+        if reminder <= now:  # One that has no room may hide a critical one that is due later.
+            reminder = min(limiter.next_room(False, now), now + limiter.resolution)
+        due = [reminder, context.next_escalation, limiter.next_summary]
+        due += [limiter.next_room(critical, now) for critical in limiter.crowded | context.owing]
+        due += [] if self.pager.refresh_seconds is None else [self._next_refresh]
+        for queue in self._queues:
+            due += [end.since + self.pager.hold_end_seconds for end in queue.state.by_phase["ending"].values()]
+        return min(due)
+
     def own(self, queues: Sequence[DeliveryQueue]) -> None:
         """Takes up what the last owner of a new queue had begun. That comes before any effect of its outbox."""
         context, new = self.context, [queue for queue in queues if queue not in self._queues]

@@ -1,5 +1,6 @@
 """Decides what one destination is sent, and when. It runs steps 3 to 7 of the sequence in `tocsin.delivery`."""
 
+import math
 import time
 from collections.abc import Hashable, Sequence
 
@@ -59,6 +60,14 @@ class Scheduler:
     def is_idle(self) -> bool:
         """Returns whether nothing is likely to be sent in the next moment."""
         return not self.pending.size or self.health.failing_since is not None
+
+    @property
+    def next_due(self) -> float:
+        """Returns when `poll` may next have something to do, on `clock`, if no effect comes and the policy stays."""
+        next_round = self._next_round + (self._context.clock() - self._monotonic())
+        if self.pending.size:
+            return next_round
+        return max(next_round, self._follow_ups.next_due) if self._follow_ups else math.inf
 
     def own(self, queues: Sequence[DeliveryQueue], part: float = 1.0) -> None:
         """Sets the delivery queues to serve, and drops the jobs of all others.
