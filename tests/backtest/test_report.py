@@ -40,7 +40,7 @@ def test_the_page_works_offline_and_keeps_text_as_text(run, tmp_path):
             return [row.split("\t") for row in page.locator(f"table[aria-label='{title}'] tbody tr").all_inner_texts()]
 
         page.goto(report)
-        assert page.locator(".card b").all_inner_texts()[:4] == ["1,800", "6", "1 of 2", "4"]
+        assert page.locator(".card b").all_inner_texts()[:5] == ["1,800", "6", "3", "1 of 2", "4"]
         assert [row[:3] for row in table("Sweep")[:2]] == [["hot", "70", "3"], ["hot", "101", "0"]]
         assert table("Noisiest keys")[0][:3] == [f"device={ODD_KEY}", "hot", "2"]
         assert page.locator("#timeline rect.mark").count() == 6
