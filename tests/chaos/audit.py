@@ -3,11 +3,13 @@
 import json
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import datetime
 from itertools import zip_longest
 
 import fastavro
 
+from tests.chaos import life_cycle
 from tests.chaos.joins import check_join
 from tests.chaos.load import CLIMB_MS, GRACE_MS, LAST_SITE, MARK, OUTPUTS, PARTITIONS, PERIOD_MS
 from tests.chaos.patience import wait_for
@@ -28,7 +30,7 @@ SHUFFLE_WAITS_MS = 28_000
 """A shuffle waits 30 s for a partition. This leaves a little for the time that a worker takes to see a record."""
 
 
-def await_calm(app, archive, oncall, workers):
+def await_calm(app, archive, oncall, responder, workers):
     """The workers that are left must get through all that there is by themselves, and tell of their troubles."""
 
     def shared():
@@ -39,6 +41,10 @@ def await_calm(app, archive, oncall, workers):
     def flushed():
         time.sleep(1)
         return all(sum(r["n"] for _, r in _output(app, name)) + len(_late(app, name)) >= count for name in GROUPS)
+
+    def paged():
+        time.sleep(2)
+        return not life_cycle.problems(life_cycle.gather(app, responder, _firings(app)))
 
     try:
         wait_for(shared, "the workers to share the partitions")
@@ -51,16 +57,18 @@ def await_calm(app, archive, oncall, workers):
         troubles |= {"tocsin_delivery_failing" for _ in app.stored("failed")}
         wait_for(lambda: troubles <= {notice["rule"] for notice in oncall.accepted}, f"notices of {troubles}")
         wait_for(lambda: oncall.pings, "a heartbeat")
+        with suppress(AssertionError):  # The check says what is missing.
+            wait_for(paged, "groups and escalations", patience=90)
         wait_for(lambda: not waiting_effects(app), "the deliveries")
     except AssertionError as error:
         return [f"recovery: {error}"]
     return []
 
 
-def check(app, archive, hook, written, rescalings, say):
+def check(app, archive, hook, responder, written, rescalings, say):
     """`written` has the time at which each record was in Kafka, by its partition and offset."""
     source = _Input(app, archive)
-    firings = [firing for firing in decode("firing", _in_order(app, "firings")) if firing["stream"]]
+    firings = _firings(app)
     outputs = {name: _output(app, name) for name in OUTPUTS}
     dumps, log = files_in(app.folder / "store" / app.name), app.kafka.read(f"{app.name}.state")
     say(
@@ -75,6 +83,10 @@ def check(app, archive, hook, written, rescalings, say):
         f"{len(log)} state records are left of {sum(app.kafka.ends(f'{app.name}.state').values())} offsets"
     )
     problems = [*_counts(app, source, outputs, firings), *_alerts(app, hook, firings)]
+    evidence = life_cycle.gather(app, responder, firings)
+    say(f"alerts {life_cycle.tally(evidence)}")
+    arrivals = {(r["k"], r["seq"]): min(r["arrival"], written[r["place"]]) for r in reversed(source.records)}
+    problems += life_cycle.problems(evidence, arrivals)
     problems += _climbs(source, outputs["climbs"])
     for name in GROUPS:
         problems += _groups(app, source, name, outputs[name], written, rescalings)
@@ -119,6 +131,7 @@ class _Input:
             if arrival >= trusted_from.get(partition, 0):
                 watermarks[partition] = max(watermarks[partition], min(record["ts"], arrival))
             time = arrival if record["ts"] - arrival > REPLACED_MS else record["ts"]
+            record["arrival"] = arrival
             self.records.append(
                 record | {"time": time, "clock": watermarks[partition], "place": (partition, message.offset())}
             )
@@ -229,6 +242,7 @@ def _alerts(app, hook, firings):
 
     A notice may be on the failed list instead, but only one that the sink has refused for its key.
     """
+    firings = [firing for firing in firings if firing["rule"] not in life_cycle.RULES]
     failed = {failure["subject"] for failure in app.stored("failed")}
     if unfounded := failed - {request.json["id"] for request in hook.requests if request.status == 403}:
         yield f"alerts: {len(unfounded)} were set aside though the sink would have taken them, such as {min(unfounded)}"
@@ -273,6 +287,10 @@ def _differences(check, found, expected):
             step, (ours, theirs) = next(((n, pair) for n, pair in parts if pair[0] != pair[1]), ("", ("more", "less")))
             place = f"{place} {step}"
         yield f"{check}: {len(keys)} of {len(expected)} differ; at {place} is {ours!r:.300} and not {theirs!r:.300}"
+
+
+def _firings(app):
+    return [firing for firing in decode("firing", _in_order(app, "firings")) if firing["stream"] and firing["listed"]]
 
 
 def _output(app, name):

@@ -86,10 +86,10 @@ def draw(seed, count, brokers):
 class Storm:
     """Each fault mends itself before it returns."""
 
-    def __init__(self, app, load, archive, hook, brokers, say):
+    def __init__(self, app, load, archive, hook, pager, brokers, say):
         self.rescalings = []
         """When each began and ended, in milliseconds."""
-        self._archive = archive
+        self._archive, self._pager = archive, pager
         self.problems = []
         self._app, self._load, self._hook, self._brokers, self._say = app, load, hook, brokers, say
         self._installed, self._spawning = set(), Lock()
@@ -212,9 +212,9 @@ class Storm:
             self._installed.add(name)
 
     def fail_sink(self, seconds):
-        self._hook.status = 503
+        self._hook.status = self._pager.status = 503
         time.sleep(seconds)
-        self._hook.status = 200
+        self._hook.status = self._pager.status = 200
 
     def refuse_key(self, key, seconds):
         self._hook.judge = lambda notice: (403, {}) if notice["key"].get("k") == key else None

@@ -21,6 +21,9 @@ KEYS = [f"key{n}" for n in range(24)]
 MARK, PERIOD_MS, GRACE_MS = 20, 2000, 1000
 CLIMB_MS = 4000
 ASKS_BELOW, ANSWERS_FROM, WITHIN_MS = 30, 80, 1000
+UNLESS_WAIT_MS, ESCALATE_MS = 1000, 12_000
+NEVER_OUT = "site7"
+"""This site has no outage, so nothing may hold its alerts."""
 LAST_SITE = "last"
 """That of each partition's last record, which closes all the periods before its own."""
 OUTPUTS = ["counted", "sites", "tallies", "totals", "crowds", "alive", "met", "climbs"]
@@ -67,6 +70,11 @@ SEQUENCE climb ON events WITHIN {CLIMB_MS}ms
 SELECT matched.seq STREAM climbs FROM climb INTO TOPIC '$APP.climbs'
 SEQUENCE slump ON events BY site WITHIN 1s STEP dip WHEN v < 5 STEP NOT rise WHEN v > 80
 RULE slumped ON slump WHEN TRUE DO ALERT 'hook'
+
+RULE fever ON events WHEN v > 90 UNTIL v < 30 DO ALERT 'pager' GROUP BY site WAIT 2s
+RULE outage ON events WHEN v < 8 AND site != '{NEVER_OUT}' UNTIL v > 80 DO ALERT 'hook'
+RULE ache ON events WHEN v > 90 UNTIL v < 15 DO ALERT 'pager' UNLESS outage ON site WAIT {UNLESS_WAIT_MS}ms
+RULE grave ON events WHEN v > 96 UNTIL v < 2 DO ALERT 'pager' REPEAT 3s ESCALATE TO 'manager' AFTER {ESCALATE_MS}ms
 """
 STORED_RULES = {
     "low": "RULE low ON events WHEN v < {} DO ALERT 'hook'",

@@ -37,7 +37,7 @@ class Replay:
         try:
             # The input may be a copy of the one that the app read, with the records that have aged out put back.
             with chdir(app.folder), patch("tocsin.replay.journal.app._require_same_inputs"):
-                verify(_cluster(app), Names(app.name), catalog, {}, Summary(), self._watch, self._at_end)
+                verify(cluster_of(app), Names(app.name), catalog, {}, Summary(), self._watch, self._at_end)
         except (Difference, RunError) as error:
             self.failure = repr(error)
 
@@ -66,7 +66,7 @@ def committed(app):
 def is_rescaled(app, partitions):
     time.sleep(1)
     with suppress(KafkaException, RunError):
-        return DeploymentLog(_cluster(app), Names(app.name)).catch_up().counts[app.input] == partitions
+        return DeploymentLog(cluster_of(app), Names(app.name)).catch_up().counts[app.input] == partitions
 
 
 def waiting_effects(app):
@@ -74,7 +74,7 @@ def waiting_effects(app):
 
 
 def _checkpoints(app):
-    cluster, state = _cluster(app), Names(app.name).state
+    cluster, state = cluster_of(app), Names(app.name).state
     return last_checkpoints(cluster, app.name, existing_topics(cluster, [state])[state])
 
 
@@ -101,5 +101,5 @@ def _in_one_piece(name, column):
     return column
 
 
-def _cluster(app):
+def cluster_of(app):
     return Cluster(Clients(app.kafka.address))

@@ -10,6 +10,7 @@ from confluent_kafka.admin import NewTopic
 from tests.chaos import audit
 from tests.chaos.archive import Archive
 from tests.chaos.faults import SESSION_SECONDS, Storm
+from tests.chaos.life_cycle import Responder
 from tests.chaos.load import PARTITIONS, PLAN, Load
 from tests.chaos.patience import wait_for
 from tests.support import fragile
@@ -19,18 +20,27 @@ from tests.support.workers import App
 
 def play(kafka, folder, seed, faults, brokers=(), without=None):
     """Gives what is wrong, each line after the name of its check. The workers' logs stay in the folder."""
-    with Webhook() as hook, Webhook() as oncall, closing(App(kafka, folder)) as app:
+    with (
+        Webhook() as hook,
+        Webhook() as oncall,
+        Webhook() as pager,
+        Webhook() as manager,
+        closing(App(kafka, folder)) as app,
+    ):
+        app.sink("pager", type="webhook", url=pager.url)
+        app.sink("manager", type="webhook", url=manager.url)
         _prepare(app, hook, oncall, without)
         archive = Archive(kafka, app.input)
-        with Load(app, seed) as load:
-            storm = Storm(app, load, archive, hook, brokers, say)
+        with Responder(app, pager, manager) as responder, Load(app, seed) as load:
+            storm = Storm(app, load, archive, hook, pager, brokers, say)
             storm.run(faults)
         kafka.reconnect()
         say("calm")
-        problems = audit.await_calm(app, archive, oncall, storm.workers)
+        problems = audit.await_calm(app, archive, oncall, responder, storm.workers)
         for worker in storm.workers:
             storm.stop(worker)
-        return storm.problems + problems + audit.check(app, archive, hook, load.written, storm.rescalings, say)
+        problems += audit.check(app, archive, hook, responder, load.written, storm.rescalings, say)
+        return storm.problems + problems
 
 
 def say(text):
