@@ -42,7 +42,10 @@ def test_the_guides_figures_come_from_its_commands(run, tmp_path):
     episodes = list(zip(edges[::2], edges[1::2], strict=True))
     incidents = [list(map(datetime.fromisoformat, window)) for window in windows]
     false = [e for e in episodes if not any(e[0] <= end and start < e[1] for start, end in incidents)]
-    assert re.search(rf"\ncold +{len(episodes)} +\S+ \S+ +4 +0 +{len(false)} ", GUIDE[0].read_text())
+    at_night = sum(not 7 <= start.hour < 22 for start, _ in episodes)
+    assert re.search(
+        rf"\ncold +{len(episodes)} +\S+ \S+ +{len(episodes)} +{at_night} +4 +0 +{len(false)} ", GUIDE[0].read_text()
+    )
 
 
 def test_the_manuals_rule_test_passes_and_fails_as_shown(run, tmp_path):
