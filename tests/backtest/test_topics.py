@@ -89,6 +89,7 @@ def test_topics_give_what_a_file_gives_and_are_left_as_they_were(app, kafka, hoo
     rows = app.command("backtest", "plan.rql", "--json", "--sweep=MOST=750,5000", "--incidents=incidents.csv").objects
     high = [firing for firing in files.objects if (firing["rule"], firing["status"]) == ("high", "firing")]
     assert [row["firings"] for row in rows if row["rule"] == "high"] == [len(high), 0]
+    assert [row["pages"] for row in rows if row["rule"] == "high"] == [len(high), 0]
     assert [row["seconds_to_detect"] for row in rows if row["rule"] == "silent"] == [24, 24]
     key, at = f"--key={high[0]['key']['k']}", f"--at={high[0]['time']}"
     [found] = app.command("explain", "plan.rql", "--json", "--rule=high", key, at).objects

@@ -209,7 +209,7 @@ def _taken(hook):
     first = {}
     for number, request in enumerate(list(hook.requests)):
         if request.status == 200:
-            first.setdefault(request.json["id"], (number, request.json))
+            first.setdefault((request.json["id"], request.json["reminder"]), (number, request.json))
     return list(first.values())
 
 
