@@ -30,7 +30,7 @@ from tocsin.cli.main import commands
 from tocsin.engine.tables.coefficients import Table
 from tocsin.plugin import Hooks, Type
 from tocsin.server.queries.listeners import Limits
-from tocsin.server.web import alert_routes, app_routes, change_routes, query_routes
+from tocsin.server.web import alert_routes, app_routes, change_routes, explain_routes, query_routes
 
 _SAMPLES = {Type.STRING: "8.8.8.8", Type.BOOLEAN: True}
 _APP_OPTIONS = "[--brokers HOST:PORT] [--app NAME] [--config FILE]"
@@ -172,7 +172,7 @@ def test_each_settings_file_loads(tmp_path):
 def test_the_http_requests_and_mcp_tools_are_those_of_the_code():
     from tocsin.server.mcp_tools import create_tools
 
-    modules = alert_routes, app_routes, change_routes, query_routes
+    modules = alert_routes, app_routes, change_routes, explain_routes, query_routes
     routes = [route for module in modules for route in module.routes.routes]
     real = {f"{method} {r.path.replace('{path:path}', 'PATH')}" for r in routes for method in getattr(r, "methods", ())}
     assert {span.partition("?")[0] for row in table("console", "request") for span in quoted(row[0])} == real
