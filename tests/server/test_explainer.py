@@ -31,9 +31,12 @@ def test_out_of_time_it_backtests_and_then_reads_only_the_firings(site, monkeypa
     monkeypatch.setattr("tocsin.server.explainer.SECONDS_FOR_A_REPLAY", 0)
     found = site.post("explain", **QUESTION)
     assert (found["exact"], found["when"][0]["values"]) == (False, {"amount": 50})
-    assert "is not repeated exactly, since that takes over 0 s" in found["notes"][0]
+    assert "is not repeated exactly, since the server gives that up after 0 s" in found["notes"][0]
+    assert "or its last record is from before" in site.post("explain", rule="large", key={"card": "none"})["reason"]
     monkeypatch.setattr("tocsin.server.explainer.SECONDS_FOR_A_BACKTEST", 0)
-    assert "only its firings topic" in site.post("explain", **QUESTION)["notes"][1]
+    found = site.post("explain", **QUESTION)
+    assert (found["outcome"], found["when"]) == ("did not fire", [])
+    assert "records were not read" in found["reason"]
 
 
 def test_it_refuses_the_read_token_a_second_question_and_a_wrong_one(site):

@@ -7,6 +7,7 @@ from typing import Any
 
 from tocsin.backtest.explain.app import AppExplainer
 from tocsin.backtest.explain.question import Question
+from tocsin.backtest.explain.verdicts import NO_RECORD
 from tocsin.backtest.figures.tally import labelled_rules
 from tocsin.backtest.history import Period
 from tocsin.backtest.lookback import lookbacks
@@ -59,7 +60,7 @@ class Explainer:
         def limit(seconds: float, error: type[Exception]) -> Callable[..., None]:
             def check(*_: object) -> None:
                 if time.monotonic() >= began + seconds:
-                    raise error(f"that takes over {seconds:g} s, which only tocsin explain --app will spend")
+                    raise error(f"the server gives that up after {seconds:g} s")
 
             return check
 
@@ -74,7 +75,9 @@ class Explainer:
         found = explainer.explain(question, history, Files({}), Summary(), replay_limit, exact=True)
         if not found["exact"]:
             first = format_time(max(int(period.start - warm_up), TIME_MIN) // MINUTE * MINUTE)
-            found["notes"].append(f"records from before {first} may not have been read")
+            found["notes"].append(f"a backtest here reads from {first}, and tocsin explain --app has no such limits")
+            if found["outcome"] == NO_RECORD:
+                found["reason"] += f"; or its last record is from before {first}"
         return found
 
 

@@ -13,6 +13,7 @@ from tocsin.backtest.explain.explanation import Json, explanation
 from tocsin.backtest.explain.question import Firings, Question
 from tocsin.backtest.explain.refusals import Refusal, Refusals
 from tocsin.backtest.explain.trace import Trace
+from tocsin.backtest.explain.verdicts import DID_NOT_FIRE, NO_RECORD
 from tocsin.backtest.history import History, Progress, Trial
 from tocsin.backtest.wording import Wording
 from tocsin.common.errors import RunError, UsageError
@@ -85,6 +86,7 @@ class AppExplainer:
         except (UsageError, RunError) as error:
             trace, replayed = Trace(question), Firings(question)
             notes.append(f"only its firings topic and its dead letters are read, since a backtest failed too: {error}")
+            return _without_records(self._told(trace, replayed, notes))
         return self._told(trace, replayed, notes)
 
     def _exactly(self, trace: Trace, summary: Summary, progress: Progress) -> Firings:
@@ -171,6 +173,15 @@ class AppExplainer:
         origin = f"the plan of {self._names.app}"
         plan = check(deployment["text"], self._catalog, origin, schemas=deployment["schemas"], secret=self._secret)
         return PlansByEpoch(plan, self._rules, deployment["actions"])
+
+
+def _without_records(found: Json) -> Json:
+    """Keeps an explanation that could read no record from saying that the key had none."""
+    unread = {
+        "outcome": DID_NOT_FIRE,
+        "reason": "the app's firings show that, but its records were not read to say why",
+    }
+    return found | unread if found["outcome"] == NO_RECORD else found
 
 
 def _has(plan: Plan, label: str) -> bool:

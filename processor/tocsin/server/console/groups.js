@@ -98,13 +98,23 @@ export function groupPanel({ app, signal }, episode) {
   });
   const resolving = "This ends the episodes of all the group's alerts. One whose condition still holds opens again with its next record.";
   const form = handlingForm(app, episode, { resolving, onDone: timeline.renew });
-  watch(groupsQuery(`in_group = ${literal(episode)}`), signal, {
-    onAnswer({ rows }) {
-      [group] = rows.values();
-      form.show({ isOpen: Boolean(group), isAcknowledged: group && group.acknowledged === group.n });
-      draw();
-    },
-  });
+
+  // The server has counted the page's list already. Only a group that is past its end needs a query of its own.
+  function follow(...conditions) {
+    const done = new AbortController();
+    watch(groupsQuery(...conditions), AbortSignal.any([signal, done.signal]), {
+      onAnswer({ rows }) {
+        group = [...rows.values()].find((each) => each.in_group === episode);
+        if (!group && rows.size === MOST_GROUPS) {
+          done.abort();
+          return follow(`in_group = ${literal(episode)}`);
+        }
+        form.show({ isOpen: Boolean(group), isAcknowledged: group && group.acknowledged === group.n });
+        draw();
+      },
+    });
+  }
+  follow();
   draw();
   return [summary, form.node, timeline.node, html("p", { class: "remark" }, "Episode ", html("code", {}, episode))];
 }
