@@ -60,7 +60,7 @@ def update_of(group: Group, members: Collection[Member], may_rise: bool) -> Told
         firing, group.payload | {"severity": worst["severity"]}, first, len(members), group.total
     )
     # An acknowledgement goes by the computed severity, so that must not fall when the lead changes.
-    computed = [group.firing.annotations.get("severity"), firing.annotations.pop("severity", None)]
+    computed = [group.firing.annotations.get("severity", ""), firing.annotations.pop("severity", "")]
     if all(computed):
         firing.annotations["severity"] = max(computed, key=rank) if may_rise else computed[0]
     return firing, payload
