@@ -35,7 +35,10 @@ def test_only_the_state_and_output_topics_hold_the_value_and_a_pseudonym_outlive
     given = (app.folder / "given").read_text()
     assert f"TOCSIN_FIRING_KEY={shown}" in given
 
-    topics = [kafka.read(f"{app.name}.{name}") for name in ("firings", "dumps", "dead-letters", "journal", "plans")]
+    topics = [
+        kafka.read(f"{app.name}.{name}")
+        for name in ("firings", "dumps", "dead-letters", "journal", "plans", "timeline")
+    ]
     assert len(topics[2]) == 6
     assert_hidden([[(m.key(), m.value()) for topic in topics for m in topic], logs, given, app.dumps()])
     assert_hidden(json.dumps(hook.accepted, default=str))

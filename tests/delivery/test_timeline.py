@@ -41,6 +41,13 @@ def test_a_sink_that_is_down_adds_one_event_however_often_it_is_tried():
     assert story(rig, "a") == [("retrying", "start", "no connection"), ("sent", "start"), ("failed", "end", "x" * 300)]
 
 
+def test_the_text_of_a_plugins_exception_is_left_out():
+    rig = Rig()
+    rig.judge = lambda notice: ValueError("https://hooks.example/secret")
+    crashed = "start", "its plugin raised ValueError"
+    assert story(rig.feed(a=1).wait(120), "a") == [("retrying", *crashed), ("failed", *crashed)]
+
+
 def test_an_escalation_tells_when_it_is_due_and_what_stopped_it():
     rig = Acknowledging(ESCALATES).feed(a=1, b=1).minutes(1).acknowledge("b").minutes(15)
     waits = "held", "escalation", round((rig.began + 900) * 10**6)

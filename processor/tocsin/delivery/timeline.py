@@ -7,6 +7,7 @@ from typing import Any
 
 from tocsin.common.clock import wall
 from tocsin.delivery.correlation.effects import ALERT
+from tocsin.delivery.sending.attempts import PLUGIN_RAISED
 from tocsin.engine.outputs import Address, Fired
 from tocsin.kafka.logs.acknowledgements import rank, severity_of
 from tocsin.kafka.records.timeline import Event
@@ -33,6 +34,8 @@ def notice_of(firing: Firing, reminder: int = 0, error: str | None = None) -> di
     """Returns the details of an event that is about one notice."""
     details: dict[str, Any] = {"notice": _NOTICES.get(firing.status)}
     details |= {"notice": "reminder", "number": reminder} if reminder else {}
+    if error and error.startswith(PLUGIN_RAISED):  # More people read a timeline than a log, and it may quote a secret.
+        error = error.partition("(")[0]
     return details if error is None else details | {"error": error[:_LONGEST_REASON]}
 
 

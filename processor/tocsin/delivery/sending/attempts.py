@@ -11,6 +11,7 @@ from tocsin.plugin import Reject, Retry
 log = logging.getLogger(__name__)
 
 DELIVERED = "effects delivered"
+PLUGIN_RAISED = "its plugin raised"
 SET_ASIDE = "effects set aside"
 failed_tries: Counter[Address] = Counter()
 """This counts the failed tries of the whole process, for its metrics."""
@@ -87,7 +88,7 @@ class _Success(NamedTuple):
 
 
 def reason_of(error: BaseException) -> str:
-    return str(error) if isinstance(error, Retry | OSError) else f"its plugin raised {error!r}"
+    return str(error) if isinstance(error, Retry | OSError) else f"{PLUGIN_RAISED} {error!r}"
 
 
 class Health:
