@@ -1,7 +1,7 @@
 import json
 
 from tests.support.correlation import SEVERITY, Correlated, plan_of
-from tocsin.delivery.correlation import correlator
+from tocsin.delivery.correlation import correlator, records
 from tocsin.delivery.policy.routes import Routes
 from tocsin_plugins.sinks.route import RouteSink
 
@@ -24,6 +24,25 @@ def test_each_site_gets_one_start_and_one_end():
     assert (start.key, null.key) == ({"site": "north"}, {"site": None})
     assert payload["labels"] == last["labels"] == {"site": "north"}
     assert (end.episode, end.time, app.store) == (start.id, 112_000_000, {})
+
+
+def test_a_large_group_starts_before_its_members_are_saved_anew_and_survives_a_restart(monkeypatch):
+    monkeypatch.setattr(records, "RECORDS_A_COMMIT", 2)
+    app, hosts = grouped(), [f"h{n}" for n in range(40)]
+    for host in hosts:
+        app.host(host, 6)
+    app.until(30)
+    assert app.told() == [(30, "firing", 40)]
+    assert any(status.held == "waiting" for status in app.statuses().values())
+    app.host("late", 6).restart()
+    for _ in hosts:
+        app.poll()
+    assert {status.group_episode for status in app.statuses().values()} == {app.sent[0][2].id}
+    for host in [*hosts, "late"]:
+        app.host(host, 1)
+    app.poll()
+    assert [(firing.status, payload["group"]["total"]) for _, _, firing, payload in app.sent[1:]] == [("resolved", 41)]
+    assert app.store == {}
 
 
 def test_changes_are_told_at_a_pace_that_slows_down():

@@ -118,6 +118,7 @@ class Correlator:
     def load(self, records: dict[bytes, bytes]) -> None:
         """Restores the correlator's records, and removes them from a partition's state records."""
         episodes: dict[str, InhibitorEpisode] = {}
+        members: list[Member] = []
         for name, record in decode_records(records):
             if isinstance(record, InhibitorEpisode):
                 episodes[name[0]] = record
@@ -126,7 +127,10 @@ class Correlator:
             elif isinstance(record, Group):
                 self._groups.started[name] = record
             else:
-                self._add(record)
+                members.append(record)
+        for member in members:
+            self._groups.recognise(member)
+            self._add(member)
         self._inhibitors.load(episodes)
         self._groups.review_all(-math.inf)
         for key in [key for key in records if key.startswith(KEY_PREFIX)]:
@@ -224,7 +228,8 @@ class Correlator:
             as_before = structs.replace(member, firing=replace(member.firing, rule=earlier))
             if as_before.group_key in self._groups.started or as_before.group_key in self._waiting:
                 member = as_before
-        if group_by and member.group_key not in self._groups.started:
+        member.is_late = member.group_key in self._groups.started
+        if group_by and not member.is_late:
             seconds = max(seconds, group_by.wait / SECOND)
         member.due += seconds
         self._add(member)
@@ -316,6 +321,9 @@ class Correlator:
                 members[name] = member
         for member in members.values():
             self._stop_waiting(member)
+        for member in self._waiting.get(key, {}).values():
+            member.is_late = True
+            self._save(member)
         start = self._groups.start(key, list(members.values()), now)
         self._note_grouped(list(members.values()), start.firing)
         return start

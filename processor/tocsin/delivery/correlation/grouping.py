@@ -35,7 +35,8 @@ class Groups:
         if firing.status == "firing":
             self.started[key] = group = Group(firing, payload, group_by.wait / SECOND, now, notices=0)
             for member in members:
-                self._enter(key, group, member)
+                # Saving a storm's members anew would hold up its page by seconds.
+                self._enter(key, group, member, can_wait=member.phase == "waiting" and not member.is_late)
             self._note_told(key, group, now)
         else:
             for member in members:
@@ -47,6 +48,12 @@ class Groups:
         group = self.started[key]
         self._enter(key, group, member)
         self.timers.set(key, now if _is_urgent(group, member, is_muted) else _time_to_tell(group, now))
+
+    def recognise(self, member: Member) -> None:
+        """Marks a restored member as grouped, if its record is from before its group started with it."""
+        if member.phase == "waiting" and not member.is_late and (key := member.group_key) in self.started:
+            member.phase, member.group = "grouped", self.started[key].firing.episode
+            self._unsaved.put_off(("member", *member.name), member)
 
     def restore(self, key: GroupKey, member: Member) -> None:
         if member.end:
@@ -96,12 +103,16 @@ class Groups:
                 self._close(key)
                 yield notice(key[0], firing, payload)
 
-    def _enter(self, key: GroupKey, group: Group, member: Member) -> None:
+    def _enter(self, key: GroupKey, group: Group, member: Member, can_wait: bool = False) -> None:
         member.phase, member.inhibitor = "grouped", None
         member.group, member.joined = group.firing.episode, group.notices
         group.total += 1
         group.latest = max(group.latest, member.ended_at or member.firing.time)
-        self._unsaved["member", *member.name], self._unsaved["group", *key] = member, group
+        self._unsaved["group", *key] = group
+        if can_wait:
+            self._unsaved.put_off(("member", *member.name), member)
+        else:
+            self._unsaved["member", *member.name] = member
         self.restore(key, member)
 
     def _note_told(self, key: GroupKey, group: Group, now: float) -> None:

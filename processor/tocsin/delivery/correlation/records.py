@@ -1,6 +1,7 @@
 """Defines what the correlator remembers, and its state records. Times in seconds are on the correlator's clock."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +12,8 @@ from tocsin.plugin import Firing
 from tocsin.schemas import avro
 
 KEY_PREFIX = b'["correlation",'
+RECORDS_A_COMMIT = 5000
+"""Changes that can wait fill a commit only up to this many records."""
 
 Name = tuple[str, str]
 """A member is named by its episode and its sink."""
@@ -45,6 +48,8 @@ class Member(msgspec.Struct, omit_defaults=True, gc=False):
     """Its group had sent this many notices when it joined."""
     end: tuple[Firing, dict[str, Any]] | None = None
     """It has ended with this firing and payload, and nobody has been told of it yet."""
+    is_late: bool = False
+    """Its group started without it. Any other that is saved as waiting is in its group, if that has started."""
     in_doubt: bool = False
     """Firings were lost unread while it was open, and its end may be among them."""
 
@@ -118,13 +123,27 @@ _KINDS: dict[str, Any] = {"member": Member, "group": Group, "inhibitor": Inhibit
 class Unsaved(dict[tuple[str, ...], Record | None]):
     """These records have changed since the last commit. A key is a kind and a name, and None removes the record."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._put_off: dict[tuple[str, ...], Record] = {}
+
+    def put_off(self, key: tuple[str, ...], record: Record) -> None:
+        """Notes a change that a restore can work out by itself, and so may wait for a commit that has room."""
+        if key in self or len(self) < RECORDS_A_COMMIT:
+            self[key] = record
+        else:
+            self._put_off[key] = record
+
     def take(self) -> dict[bytes, bytes | None]:
         encode = msgspec.json.encode
         taken = {
             encode(("correlation", *key)): None if record is None else avro.encode("correlation", body=encode(record))
             for key, record in self.items()
         }
+        for key in self.keys() & self._put_off.keys():
+            del self._put_off[key]
         self.clear()
+        self.update((key, self._put_off.pop(key)) for key in list(islice(self._put_off, RECORDS_A_COMMIT)))
         return taken
 
 
