@@ -188,6 +188,8 @@ def _acknowledging(evidence, arrivals):
     reminders = by_key((notice["episode"], number) for number, notice in evidence.paged if notice["reminder"])
     for episode in evidence.episodes[ESCALATING]:
         id, escalation = episode.id, escalated.pop(episode.id, None)
+        if escalation == ["resolved"] and not episode.is_open:
+            escalation = None  # A crash left it in doubt whether the start had gone out, so the end had to.
         if paged.pop(id, None) != _whole_story(episode) or escalation not in (None, _whole_story(episode)):
             yield "alerts lack a start or an end", episode
         if episode.is_open and id not in evidence.acknowledged and not (escalation and id in reminders):
