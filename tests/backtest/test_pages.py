@@ -11,7 +11,6 @@ from tests.support.command import objects, write
 from tests.support.webhook import Webhook
 from tocsin.backtest.figures import pages
 from tocsin.common.errors import UsageError
-from tocsin.delivery.simulation import Simulation
 
 HEAD = """
 LET HOT = 5
@@ -125,6 +124,19 @@ def test_endless_reminders_leave_the_count_out_and_say_so(run, tmp_path, monkeyp
     assert "too many reminders" in (tmp_path / "r.html").read_text()
 
 
+def test_a_count_that_takes_long_has_to_be_asked_for(run, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(pages, "MOST_UNASKED", 3)
+    records = [(n, f"x{n}", 9) for n in range(4)]
+    write(tmp_path, plan_rql=HEAD + HOT + "ALERT 'pager' REPEAT 1h", data_csv=data(*records))
+
+    def counts(*more):
+        return [line["pages"] for line in objects(run("backtest", "plan.rql", "--json", *more)) if "rule" in line]
+
+    assert counts("--sweep", "HOT=5") == [None]
+    assert "add --pages" in caplog.text
+    assert counts("--sweep", "HOT=5", "--pages") == [4]
+
+
 def test_text_and_json_show_pages_and_only_add_lines_when_asked(run, tmp_path):
     rules = HOT + "ALERT 'pager'\nRULE cold ON s WHEN v < 0 DO ALERT 'pager', ALERT 'chat'"
     write(tmp_path, plan_rql=HEAD + rules, data_csv=data((0, "x", 9), (600, "x", -1)))
@@ -155,11 +167,14 @@ def wandering(seed, count):
     return [(n * 0.37, random.choice("xy") + str(random.randrange(4)), random.randrange(-1, 11)) for n in range(count)]
 
 
-def test_the_shortcut_counts_what_the_schedulers_do(sinks, monkeypatch):
+def test_shortcuts_and_shards_count_what_one_scheduler_a_sink_does(sinks, monkeypatch):
     rules = HOT + f"ALERT 'pager' {RISING}, ALERT 'chat'\nRULE cold ON s WHEN v < 0 EACH DO ALERT 'chat'"
-    direct = sinks(rules, wandering(1, 400))
-    monkeypatch.setattr(Simulation, "is_immediate", lambda *_: False)
-    assert sinks(rules, wandering(1, 400)) == direct
+    rules += f"\nRULE warm ON s WHEN v > 3 DO ALERT 'teams' {RISING} GROUP BY site, ALERT 'chat' REPEAT 50s"
+    settings = ROUTE + sink("pager") + sink("chat")
+    direct = sinks(rules, wandering(1, 300), settings=settings)
+    monkeypatch.setattr("tocsin.delivery.simulation._Receivers.is_immediate", lambda *_: False)
+    monkeypatch.setattr("tocsin.delivery.simulation._SHARDS", 1)
+    assert sinks(rules, wandering(1, 300), settings=settings) == direct
     assert direct["pager",]["rises"]
 
 

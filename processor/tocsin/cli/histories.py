@@ -68,7 +68,7 @@ def read_paging(plan: Plan, config: Path | None, app: str | None, zone: str | No
     except ValueError as error:
         raise UsageError(f"--zone: {error}: {zone_hint(zone)}") from None
     try:
-        return Paging(sink_settings(load_without_secrets(config, app=app), plan.catalog), zone)
+        return Paging(sink_settings(load_without_secrets(config, app=app), plan.catalog), zone, is_asked_for)
     except UsageError as error:
         if is_asked_for:
             raise

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tocsin.delivery.correlation.correlator import Correlator
 from tocsin.delivery.correlation.effects import ALERT, is_correlated
 from tocsin.delivery.correlation.timers import Timers
-from tocsin.delivery.policy.routes import Routes
+from tocsin.delivery.policy.routes import Routes, origin_of
 from tocsin.delivery.scheduling.effects import QueuedEffect, queued_effects
 from tocsin.delivery.scheduling.scheduler import Scheduler
 from tocsin.delivery.scheduling.state import DestinationState
@@ -26,7 +26,7 @@ Kind = Literal["alerts", "rises", "reminders", "escalations", "summaries", "upda
 OnNotice = Callable[[str, Kind, Firing, int], None]
 """This is called with the sink, the kind of notice, its firing, and the time at which it is sent."""
 
-_SHARDS = 1024
+_SHARDS = 256
 """A scheduler goes through all its alerts for each reminder. With no limit to share, they are spread over this many."""
 _STEPS_A_FIRING = 20
 _FIRINGS_BETWEEN_SWEEPS = 4096
@@ -125,15 +125,21 @@ class Simulation:
         for fired in firings:
             for address, effect in queued_effects(fired):
                 if address.action == ALERT and not is_correlated(address, effect.payload):
-                    shard = self._shard(address, effect)
-                    shard.scheduler.take(shard, effect)
-                    self._poll(shard)
+                    self._queue_effect(address, effect)
 
-    def _shard(self, address: Address, effect: QueuedEffect) -> "_Shard":
-        number = 0 if self._receivers.limit(address.target) else hash(effect.firing.episode) % _SHARDS
-        if (address, number) not in self._shards:
-            self._shards[address, number] = _Shard(address, self._receivers, lambda: self._now)
-        return self._shards[address, number]
+    def _queue_effect(self, address: Address, effect: QueuedEffect) -> None:
+        receivers, firing = self._receivers, effect.firing
+        number = 0 if receivers.limit(address.target) else hash(firing.episode) % _SHARDS
+        shard = self._shards.get((address, number))
+        # An end doesn't say whether its start had a REPEAT or an ESCALATE.
+        may_have_start = shard and firing.status == "resolved" and any(shard.state.by_phase.values())
+        if not may_have_start and receivers.is_immediate(address, effect.payload):
+            receivers.deliver(address, firing, effect.payload)
+            return
+        if shard is None:
+            shard = self._shards[address, number] = _Shard(address, receivers, lambda: self._now)
+        shard.scheduler.take(shard, effect)
+        self._poll(shard)
 
     def _poll(self, shard: "_Shard", last_chance: bool = False) -> None:
         shard.scheduler.poll(last_chance=last_chance)
@@ -178,6 +184,8 @@ class _Receivers(Destinations):
         if address not in self._unhindered:
             self._unhindered[address] = not (self.limit(address.target) or self.routes.is_route(address))
         if not self._unhindered[address] or is_correlated(address, payload) or not (pager := self.pager(address)):
+            return False
+        if origin_of(address, payload):  # A routed update opens the alert at a sink that has had no start.
             return False
         return pager.repeat_seconds(payload) is None and pager.escalation_seconds(payload) is None
 

@@ -161,7 +161,9 @@ class Backtest:
     def _finish_pages(self, summary: Summary) -> None:
         for pages in self.pages.values():
             pages.finish(self.history.extent.last)
-            if not pages.is_complete:
+            if not (pages.is_complete or self.paging.is_asked_for):
+                self.history.note("the pages of a plan are not counted, as that would take a while: add --pages")
+            elif not pages.is_complete:
                 self.history.note(
                     "the pages of a plan are not counted, as it has too many reminders to follow: "
                     "try a longer REPEAT, fewer combinations, or an earlier --to"

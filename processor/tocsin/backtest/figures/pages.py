@@ -1,6 +1,7 @@
 """This module counts the pages that people would have got from a plan, by sink, by rule and by hour."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -24,6 +25,8 @@ NIGHT_IN_WORDS = "22:00 to 07:00"
 
 MOST_STEPS = 300_000
 """The plans of a backtest share this many wake-ups for reminders and the like. Each firing adds a few of its own."""
+MOST_UNASKED = 10_000
+"""Unless pages were asked for, the plans share this many firings that need a simulation, and as many wake-ups."""
 _MOST_SORTED = 50_000
 """The plans of a backtest hold this many firings in all, to put those in order that came late."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -35,6 +38,8 @@ class Paging:
 
     sinks: SinkSettings = field(default_factory=SinkSettings)
     zone: str = "UTC"
+    is_asked_for: bool = False
+    """Without this, a count is given up where it would add more than a few seconds."""
 
 
 @dataclass
@@ -54,11 +59,14 @@ class Pages:
     def __init__(self, plan: Plan, paging: Paging, period: Period, plans: int = 1) -> None:
         self.by_sink: dict[str, SinkCount] = defaultdict(SinkCount)
         self.is_complete = True
-        """This is False if there were too many reminders to follow. The counts then mean nothing."""
+        """This is False if there was too much to follow. The counts then mean nothing."""
         self._by_rule: Counter[tuple[str, str, bool]] = Counter()
         """This counts pages by their stream, their rule, and whether they came at night."""
         self._zone, self._period, self._rule_names = paging.zone, period, dict[str, str]()
-        self._simulation = Simulation(plan.rules, plan.catalog, paging.sinks, self._count, MOST_STEPS // plans)
+        steps, self._firings_left = (
+            (MOST_STEPS, math.inf) if paging.is_asked_for else (MOST_UNASKED, MOST_UNASKED / plans)
+        )
+        self._simulation = Simulation(plan.rules, plan.catalog, paging.sinks, self._count, steps / plans)
         self._delays = {name: max(r.holdback for r in stage.roots) for stage in plan.stages for name in stage.own}
         """A firing on a tumbling window comes this long after the time that it is dated at."""
         self._open: dict[str, int] = {}
@@ -76,6 +84,10 @@ class Pages:
         if before is None and self._simulation.is_immediate(fired, rule):
             self._rule_names[firing.rule] = rule
             self._simulation.send_at_once(fired, time)
+            return
+        self._firings_left -= 1
+        if self._firings_left < 0:
+            self.is_complete, self._waiting = False, []
             return
         time = time if before is None else max(time, before)  # A late record may date an end before its start.
         if firing.is_open:
