@@ -168,8 +168,9 @@ class Backtest:
                     "the pages of a plan are not counted, as it has too many reminders to follow: "
                     "try a longer REPEAT, fewer combinations, or an earlier --to"
                 )
-        if pages := self.pages.get(self.main):
-            summary.counts.update({name.replace("_", " "): count or 0 for name, count in pages.of_rules().items()})
+        if self.main in self.pages:
+            figures = self.pages[self.main].of_rules()
+            summary.counts.update({name.replace("_", " "): count or 0 for name, count in figures.items()})
 
     def _outcome(self, incident: Incident) -> dict[str, Any]:
         time, rule = self.caught.get(incident, (None, None))
