@@ -97,7 +97,7 @@ def test_a_dump_that_is_replaced_while_it_waits_is_never_read(monkeypatch):
         written.append((path, content))
 
     services.store = SimpleNamespace(is_local=True, put=put)
-    delivery, unreadable = DirectDelivery(services), Capture(None, "s", [], None, True)
+    delivery, unreadable = DirectDelivery(services), Capture(None, "s", [], [None], True)
     for files in ({"first": b"1"}, {"hot": unreadable}, {"gone": unreadable}, {"hot": b"last", "gone": None}):
         delivery.send(SimpleNamespace(files=files, firings=[]))
     all_given.set()

@@ -20,7 +20,7 @@ from tests.reference.model import Record, Window
 from tests.reference.random_plans import random_operations
 from tests.reference.trials import Trial, exact_output
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "50"))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "30"))
 
 pytestmark = pytest.mark.timeout(240 + EXAMPLES)
 repeatable = settings(

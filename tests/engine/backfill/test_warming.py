@@ -164,25 +164,20 @@ PLANS = [
     ("INDEX i ON s TTL 7s\n", "SELECT SUM(v) AS v STREAM r FROM i GROUP BY site", "v > 12 FOR 2s"),
     ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY ROLLUP(site, k) EVERY 20s GRACE 2s", "v > LAG(v : 1) EACH"),
     ("SELECT v STREAM low FROM s WHERE v < 3\n", "SELECT s.v - low.v AS v STREAM r FROM s + low", "v > 7 EACH"),
-    pytest.param(
-        "",
-        "SELECT COUNT(DISTINCT v) AS v STREAM r FROM s GROUP BY k EVERY 5s OVER 30s GRACE 2s",
-        "v > 4",
-        marks=pytest.mark.long,
-    ),
-    pytest.param(
-        "",
-        "SELECT SUM(v) AS v STREAM r FROM s GROUP BY site EVERY 2s FILL 6s GRACE 2s HAVING v < 9",
-        "v < 1",
-        marks=pytest.mark.long,
-    ),
+    ("", "SELECT COUNT(DISTINCT v) AS v STREAM r FROM s GROUP BY k EVERY 5s OVER 30s GRACE 2s", "v > 4"),
+    ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY site EVERY 2s FILL 6s GRACE 2s HAVING v < 9", "v < 1"),
     ("", "INDEX r ON s TTL 9s", "expired EACH"),
     ("", "INDEX r ON s TTL 9s", "v > 5 AND NOT expired FOR 3s"),
 ]
+# The plans take turns at the three ways to be warmed, and `make soak` tries the rest.
+WARMINGS = [
+    pytest.param(*plan, how, marks=() if n % 3 == turn else pytest.mark.long)
+    for n, plan in enumerate(PLANS)
+    for turn, how in enumerate(["start", "edit", "store"])
+]
 
 
-@pytest.mark.parametrize("how", ["start", "edit", "store"])
-@pytest.mark.parametrize(("before", "added", "condition"), PLANS)
+@pytest.mark.parametrize(("before", "added", "condition", "how"), WARMINGS)
 def test_a_warmed_rule_judges_as_one_that_was_there_all_along(before, added, condition, how):
     chance = random.Random(condition + how)
     keys = {key: chance.choice("xy") for key in "abcdef"}

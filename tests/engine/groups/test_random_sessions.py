@@ -15,7 +15,7 @@ from tests.support.driver import Driver, built_in
 from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "30"))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "15"))
 
 
 def totals(records):

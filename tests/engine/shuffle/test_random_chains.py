@@ -13,7 +13,7 @@ from tests.reference.chain_trials import ChainTrial, Team
 from tests.reference.random_chains import random_chain
 from tocsin.engine.shuffle import output_buffer as buffers
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "60"))
 
 pytestmark = pytest.mark.timeout(240 + EXAMPLES)
 

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.reference.random_signals import TYPES, WIDE
+from tests.reference.functions import FUNCTIONS as IN_RANDOM_PLANS
 from tests.reference.signal_interpreter import FUNCTIONS
 from tests.reference.signal_model import NUMBERS, REDUCERS, TIME, Operator, Select, Source
 from tests.reference.signal_trials import SignalTrial
@@ -66,7 +67,7 @@ def test_the_trials_cover_every_operator_and_function():
     wanted = [
         *(f"FROM {symbol}" for symbol in [*">+#&%-@", *REDUCERS]),
         *(f"{where} {name}" for where in ("wide", "window") for name in REDUCERS),
-        *(function.name for function in maths.register_functions()),
+        *(function.name for function in maths.register_functions() if function.name not in IN_RANDOM_PLANS),
         *FUNCTIONS,
         *TYPES,
         *((what, kind) for what in [*"+-*/", "each", "reducer"] for kind in NUMBERS),

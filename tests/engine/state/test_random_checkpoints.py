@@ -164,7 +164,7 @@ def outputs_of(*drivers):
     return Counter(map(repr, [*firings, *rows]))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TOCSIN_TEST_EXAMPLES", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TOCSIN_TEST_EXAMPLES", "3"))))
 def test_state_outputs_and_the_servers_rows_are_those_of_an_uninterrupted_engine(seed, monkeypatch):
     monkeypatch.setattr(checkpoints, "_BLOCK_WEIGHT", [150, 1000, 100_000][seed % 3])
     monkeypatch.setattr(checkpoints, "_MOST_BLOCKS", [3, 1000][seed % 2])

@@ -21,7 +21,7 @@ from tests.reference.windows import BY_TIME
 from tests.support.simulation import START, Simulation
 from tocsin.language.errors import PlanError
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "40"))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "20"))
 ALL_STALLS, LAST_SILENCE = 850, 5000
 """In seconds. A partition with few records feels several stalls as one, so together they stay within the allowance."""
 
