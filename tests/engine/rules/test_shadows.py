@@ -77,6 +77,30 @@ def test_removing_it_pages_only_for_what_is_open_and_at_its_highest_severity(edi
     assert sent(edit(driver, HIGH.format("UNTIL v < 0"))) == [("firing", "error", "18.0")]
 
 
+@pytest.mark.parametrize("mode", ["", "EACH", "FOR 1s", "FOR 1s EACH"])
+def test_shadow_firings_throttle_each_other_and_no_real_one(edit, mode):
+    rule = f"RULE high ON s WHEN v > 1 {mode} THROTTLE 1h {{}} DO ALERT 'log'"
+    driver = edit(Driver(READINGS), rule.format("SHADOW")).feed(readings([2, 2, 0, 2, 2, 0]))
+    edit(driver, rule.format("")).feed(readings([2, 2, 0, 2, 2, 0], start=10))
+    assert [firing.is_shadow for firing in driver.firings if firing.status != "resolved"] == [True, False]
+
+
+def test_a_real_firing_still_throttles_after_a_time_in_shadow(edit):
+    rule = "RULE high ON s WHEN v > 1 EACH THROTTLE {} DO ALERT 'log'"
+    driver = edit(Driver(READINGS), rule.format("60s")).feed(readings([2]))
+    edit(driver, rule.format("1s SHADOW")).feed(readings([2, 2], start=30))
+    edit(driver, rule.format("60s")).feed(readings([2, 2], start=59))
+    assert driver.events("is_shadow") == [("fired", t, t in (30, 31)) for t in (0, 30, 31, 60)]
+
+
+def test_a_dead_key_that_a_shadow_firing_has_throttled_pages_when_it_is_removed():
+    plan = READINGS + "INDEX alive ON s TTL 1m RULE gone ON alive WHEN expired THROTTLE 1d {} DO ALERT 'log'"
+    driver = Driver(plan.format("SHADOW")).feed(readings([1])).advance(100).feed(readings([1], start=100)).advance(200)
+    assert driver.events("is_shadow") == [("firing", 60, True), ("resolved", 100, True)]
+    driver.restart(plan.format("")).advance(201)
+    assert [(firing.status, firing.is_shadow) for firing in driver.firings[2:]] == [("firing", False)]
+
+
 def test_an_until_that_has_begun_to_hold_goes_on(edit):
     driver = edit(Driver(READINGS), HIGH.format("UNTIL v < 1 FOR 10s SHADOW")).feed(readings([2, 0]))
     edit(driver, HIGH.format("UNTIL v < 1 FOR 10s")).feed(readings([0], start=11))

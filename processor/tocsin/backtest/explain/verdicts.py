@@ -6,6 +6,7 @@ from tocsin.backtest.explain.question import Firings
 from tocsin.backtest.explain.trace import Break, Judgement, Version, values_of
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.wording import spell_length
+from tocsin.engine.rules.episodes import fired_at
 from tocsin.language.analysis.recomputing import having_of, time_windows, tumbling_of
 from tocsin.language.model.expressions import Expression, Op, Operation
 from tocsin.language.model.rules import Rule
@@ -169,7 +170,7 @@ class _Reasons:
         if judged.after.run != judged.before.run:
             return "the condition is true, but it goes on a run of such records, whose first opened an episode"
         if rule.throttle and judged.after.last:
-            until = format_time(judged.after.last[0] + rule.throttle)
+            until = format_time(fired_at(judged.after.last, rule.shadow) + rule.throttle)
             return f"the condition is true, but THROTTLE holds the rule back until {until}"
         return "the condition is true, but quiet alone starts no episode"
 

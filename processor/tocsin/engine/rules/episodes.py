@@ -9,10 +9,13 @@ import msgspec
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.rules.contexts import ActionContext, installed_action
 from tocsin.language.catalog import Catalog
-from tocsin.plugin import Firing, Status
+from tocsin.plugin import TIME_MIN, Firing, Status
 
-Last = tuple[int, int, int]
-"""When a rule last fired; and the time and ordinal of its last firing of any status."""
+Last = tuple[int, ...]
+"""When a rule last fired; and the time and ordinal of its last firing of any status.
+
+If it last fired in SHADOW, a fourth item says when it last fired for real.
+"""
 
 _fields_of = attrgetter(*Firing.__slots__)
 
@@ -37,6 +40,13 @@ def next_ordinal(last: Last | None, latest: int) -> int:
     return last[2] + 1 if last and last[1] == latest else 0
 
 
+def fired_at(last: Last | None, counts_shadows: bool) -> int:
+    """Returns when a rule last fired, or TIME_MIN. A shadow firing has told nobody, so it throttles no real one."""
+    if last is None:
+        return TIME_MIN
+    return last[0] if counts_shadows or len(last) == 3 else last[3]
+
+
 def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, outputs: Outputs, **changes: Any) -> Last:
     """Resolves an episode, and returns the new `Last`. `changes` are the fields that differ from the opening firing.
 
@@ -44,7 +54,7 @@ def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, out
     """
     if not episode.memos:
         # It leaves no firing and takes no ordinal, but a THROTTLE goes by the rule's time whatever its actions are.
-        return (last[0], latest, -1) if latest > last[1] else last
+        return (last[0], latest, -1, *last[3:]) if latest > last[1] else last
     latest, changes["time"] = max(latest, last[1]), max(changes["time"], episode.opening.time)
     ordinal = next_ordinal(last, latest)
     id = firing_id(episode.origin, latest, ordinal, "resolved")
@@ -57,4 +67,4 @@ def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, out
         action = installed_action(catalog, name, firing)
         context.run(action, action.resolve, msgspec.json.decode(memo))
     context.publish(listed=True)
-    return last[0], latest, ordinal
+    return last[0], latest, ordinal, *last[3:]

@@ -13,7 +13,7 @@ from tocsin.engine.program.values import TRUTH, Register
 from tocsin.engine.rules.arguments import by_step
 from tocsin.engine.rules.captures import Captures, Moment
 from tocsin.engine.rules.contexts import ActionContext, as_json, as_text
-from tocsin.engine.rules.episodes import Episode, Last, end_episode, firing_id, next_ordinal
+from tocsin.engine.rules.episodes import Episode, Last, end_episode, fired_at, firing_id, next_ordinal
 from tocsin.engine.rules.rises import raise_episode, risen_steps
 from tocsin.engine.state.columns import MarkedColumn, SparseColumn
 from tocsin.engine.state.table import KeyTable
@@ -130,12 +130,12 @@ class RuleState:
         return self.since[slot] if self.rule.hold else None
 
     def throttled_until(self, slot: int) -> int:
-        last = self.last[slot]
-        return int(last[0] + self.rule.throttle) if last and self.rule.throttle else TIME_MIN
+        fired = fired_at(self.last[slot], self.rule.shadow) if self.rule.throttle else TIME_MIN
+        return TIME_MIN if fired == TIME_MIN else int(fired + self.rule.throttle)
 
     def is_due(self, slot: int, now: int) -> bool:
         """Returns whether THROTTLE lets the rule fire. It serves the rules that need no `Judge`."""
-        return (last := self.last[slot]) is None or bool(now - last[0] >= self.rule.throttle)
+        return bool(now >= self.throttled_until(slot))
 
     def fired_early(self, slot: int, start: int) -> bool:
         return self._keeps_early and start in (self.early[slot] or ())
@@ -173,7 +173,8 @@ class RuleState:
         """
         latest = max(self.time_of(slot), at)
         ordinal = next_ordinal(self.last[slot], latest)
-        self.last[slot] = (latest, latest, ordinal)
+        for_real = (fired_at(self.last[slot], counts_shadows=False),) if self.rule.shadow else ()
+        self.last[slot] = (latest, latest, ordinal, *for_real)
         make_firing = partial(self._firing, slot, time, index, contents, latest, ordinal)
         # The rule's time may be far ahead of a feed that had stalled, and a dump needs the records around this one.
         moment = Moment(max(self.latest[slot], at), present, ahead, behind)
@@ -209,7 +210,7 @@ class RuleState:
                 now = max(self.latest[slot], at)
                 self.recorder.fired(self.rule, slot, fields, values, Moment(now, now, 0, None))
             latest, last = max(self.time_of(slot), at), self.last[slot]
-            self.last[slot] = last = (last[0], latest, next_ordinal(last, latest))
+            self.last[slot] = last = (last[0], latest, next_ordinal(last, latest), *last[3:])
             episode = msgspec.structs.replace(episode, values=self._keep(values))
             self.episodes[slot] = raise_episode(episode, risen, last, self.shared.outputs, fields)
 
