@@ -6,9 +6,10 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from tocsin.server.web.backend import AppBackend, as_json
+from tocsin.server.web.bulkheads import ASKS_KAFKA
 from tocsin.server.web.change_routes import Actor, Body
 
-routes = APIRouter(prefix="/api/alerts", tags=["alerts"])
+routes = APIRouter(prefix="/api/alerts", tags=["alerts"], dependencies=[ASKS_KAFKA])
 
 
 class OnAlert(Body):

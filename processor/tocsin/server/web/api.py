@@ -17,6 +17,7 @@ from tocsin.language.errors import Mistake, PlanError
 from tocsin.server.web import alert_routes, app_routes, change_routes, explain_routes, pages, query_routes
 from tocsin.server.web.access import Guard, Tokens
 from tocsin.server.web.backend import Backend, as_json
+from tocsin.server.web.bulkheads import Bulkheads
 
 _ACCESS = 'Send a token as `Authorization: Bearer TOKEN`; a change always needs one. An error is `{"error": text}`.'
 
@@ -24,7 +25,7 @@ _ACCESS = 'Send a token as `Authorization: Bearer TOKEN`; a change always needs 
 def create_api(backend: Backend, tokens: Tokens) -> ASGIApp:
     # FastAPI's own documentation pages are off, since they load scripts from other sites.
     api = FastAPI(title="Tocsin", version=version("tocsin"), docs_url=None, redoc_url=None, description=_ACCESS)
-    api.state.backend = backend
+    api.state.backend, api.state.bulkheads = backend, Bulkheads()
     for module in (query_routes, change_routes, alert_routes, explain_routes, app_routes, pages):
         api.include_router(module.routes)
     for kind in (PlanError, UsageError, RunError, KafkaException, RequestValidationError, HTTPException):

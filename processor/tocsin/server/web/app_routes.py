@@ -19,6 +19,7 @@ from tocsin.plugin import Firing, format_time
 from tocsin.server.descriptions import describe_app, describe_dump
 from tocsin.server.dump_charts import chart_of
 from tocsin.server.web.backend import AppBackend, Backend, as_json
+from tocsin.server.web.bulkheads import ASKS_KAFKA, READS_DUMPS
 
 _DUMP_PATH = re.compile(r"([\w~-][\w.~-]{0,254}/)?[\w~-][\w.~-]{0,249}\.(avro|tmp)", re.ASCII)
 _SECONDS_TO_BE_STALE = 30
@@ -40,13 +41,13 @@ async def unread_inputs(backend: AppBackend) -> Response:
     return as_json(follower.unread_inputs if follower else [])
 
 
-@routes.get("/api/status")
+@routes.get("/api/status", dependencies=[ASKS_KAFKA])
 def status(backend: AppBackend) -> Response:
     """Each partition's owner, lag and waiting deliveries, as `tocsin status` gives them."""
     return as_json(status_of(backend.cluster, backend.names))
 
 
-@routes.get("/api/dumps/{path:path}")
+@routes.get("/api/dumps/{path:path}", dependencies=[READS_DUMPS])
 def dump(backend: AppBackend, path: str, form: Literal["records", "chart", "file"] = "records") -> Response:
     """A dump, by the path in its firing."""
     if not _DUMP_PATH.fullmatch(path):

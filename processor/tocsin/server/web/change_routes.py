@@ -6,15 +6,16 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tocsin.server.queries.silenced import coverage, muted_alerts
+from tocsin.server.queries.silenced import coverage
 from tocsin.server.web.backend import AppBackend, as_json
+from tocsin.server.web.bulkheads import ASKS_KAFKA
 
 Text = Annotated[str, Field(description="The whole rule: `RULE name ON stream WHEN ... DO ...`")]
 Actor = Annotated[str, Field(description="Who makes the change, for its history.")]
 Expected = Annotated[int | None, Field(description="Refuse with 409 unless the rule is at this version.")]
 Since = Annotated[str | None, Field(description="A record time, how long ago such as `6h`, or `start`.")]
 
-routes = APIRouter(prefix="/api", tags=["rules and silences"])
+routes = APIRouter(prefix="/api", tags=["rules and silences"], dependencies=[ASKS_KAFKA])
 
 
 class Body(BaseModel):
@@ -150,12 +151,6 @@ def replay(backend: AppBackend, body: Replay) -> Response:
 def silences(backend: AppBackend, over_too: Annotated[bool, Query(alias="all")] = False) -> Response:
     """The silences that are active or yet to start. With `all`, those that are over too."""
     return as_json(backend.commands.silences(over_too))
-
-
-@routes.get("/silences/muted")
-def muted(backend: AppBackend) -> Response:
-    """By the id of each open alert that is muted now, the id of its silence."""
-    return as_json(muted_alerts(backend.hub))
 
 
 @routes.get("/silences/preview")

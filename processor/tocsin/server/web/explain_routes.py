@@ -5,9 +5,10 @@ from pydantic import Field
 
 from tocsin.server.explainer import explainable
 from tocsin.server.web.backend import AppBackend, as_json
+from tocsin.server.web.bulkheads import ASKS_KAFKA
 from tocsin.server.web.change_routes import Body
 
-routes = APIRouter(prefix="/api/explain", tags=["alerts"])
+routes = APIRouter(prefix="/api/explain", tags=["alerts"], dependencies=[ASKS_KAFKA])
 
 
 class Question(Body):

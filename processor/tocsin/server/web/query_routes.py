@@ -14,6 +14,7 @@ from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Notice
+from tocsin.server.queries.silenced import muted_alerts
 from tocsin.server.web.backend import AppBackend, as_json
 
 _SECONDS_BETWEEN_HEARTBEATS = 5
@@ -52,6 +53,12 @@ def query(backend: AppBackend, q: Text) -> Response:
 def query_in_body(backend: AppBackend, q: Annotated[str, Body(embed=True)]) -> Response:
     """Answer a query that is given in the body."""
     return as_json(backend.hub.answer(q))
+
+
+@routes.get("/silences/muted")
+def muted(backend: AppBackend) -> Response:
+    """By the id of each open alert that is muted now, the id of its silence."""
+    return as_json(muted_alerts(backend.hub))
 
 
 @routes.get("/watch", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})
