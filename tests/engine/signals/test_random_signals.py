@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.reference.random_signals import TYPES, WIDE
 from tests.reference.functions import FUNCTIONS as IN_RANDOM_PLANS
+from tests.reference.random_signals import TYPES, WIDE
 from tests.reference.signal_interpreter import FUNCTIONS
 from tests.reference.signal_model import NUMBERS, REDUCERS, TIME, Operator, Select, Source
 from tests.reference.signal_trials import SignalTrial
