@@ -178,6 +178,7 @@ def test_dumps_timers_and_stored_rules_work_and_lost_ground_stops_the_app(app, k
     assert "the app has lost state" in worker.log()
 
 
+@pytest.mark.long
 def test_a_worker_stands_by_for_a_later_plan_which_may_shuffle(app, kafka, hook, host):
     app.plan(old := SOURCE + "RULE old ON s WHEN v > 0 DO ALERT 'hook'", partitions=2)
     outdated = host.start()

@@ -39,6 +39,7 @@ def ask(app):
     return ask
 
 
+@pytest.mark.long
 def test_it_follows_edits_stored_rules_and_dead_letters_and_never_denies_a_page(app, kafka, hook, send, ask):
     app.plan(PLAN, partitions=2)
     send(0, 60)
@@ -84,6 +85,7 @@ def test_it_follows_edits_stored_rules_and_dead_letters_and_never_denies_a_page(
     assert all(part in text for part in ("rule low (stored, version 1)", "Fired: the condition is true", "Note: "))
 
 
+@pytest.mark.long
 def test_a_replay_that_differs_from_the_app_does_not_have_the_last_word(app, kafka, send, ask):
     app.plan(PLAN, partitions=1)
     send(0, 60)

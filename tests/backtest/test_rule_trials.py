@@ -16,6 +16,7 @@ def send(app, *values):
     app.send((key, {"site": "x", "v": v}) for v in values for key in KEYS)
 
 
+@pytest.mark.long
 def test_a_dry_run_stores_nothing_and_a_replay_warms_windows_again(app, kafka, hook):
     app.plan(PLAN, partitions=2)
     send(app, 100, 1, 2)

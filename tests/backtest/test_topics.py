@@ -140,6 +140,7 @@ def test_an_episode_that_until_holds_open_is_not_opened_anew_unless_a_note_says_
     assert (count(5 * MINUTE), "up to 1 of the firings of hot may not be new" in caplog.text) == (1, True)
 
 
+@pytest.mark.long
 def test_with_an_apps_journal_it_has_the_rows_and_the_idle_time_of_the_live_run(app, kafka, hook):
     text = f"""{DECLARE}DECLARE k STRING KEY, most BIGINT TABLE limits TOPIC '$APP.limits'
         SELECT v, most STREAM d FROM s LOOKUP limits ON k
@@ -218,6 +219,7 @@ def test_signals_on_two_topics_line_up(app, kafka):
 
 
 @pytest.mark.parametrize("minutes", [{"s": 3, "errors": 3}, {"s": 6, "errors": 2}, {"s": 2, "errors": 6}], ids=str)
+@pytest.mark.long
 def test_two_topics_pair_their_windows_as_two_files_do_whichever_ends_first(app, kafka, minutes):
     text = f"""{DECLARE}DECLARE k STRING KEY, ts TIMESTAMP STREAM errors TOPIC '$APP.errors' TIME ts
         SELECT COUNT(*) AS total STREAM l FROM s GROUP BY k EVERY 1m

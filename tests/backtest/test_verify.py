@@ -93,6 +93,7 @@ def test_o4_a_live_run_is_replayed_exactly_and_a_tampered_firing_is_found(app, k
 
 
 @pytest.mark.parametrize("kind", ["in", "journal"])
+@pytest.mark.long
 def test_it_refuses_once_the_start_is_gone(app, kafka, kind):
     app.plan("DECLARE k STRING KEY, v BIGINT STREAM s TOPIC '$APP.in' RULE r ON s WHEN v DO ALERT 'log'", partitions=1)
     app.send([("a", {"v": 1})])

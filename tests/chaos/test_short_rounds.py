@@ -11,7 +11,7 @@ from tests.chaos.round import play
 pytestmark = pytest.mark.timeout(600)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_short_storm_changes_nothing(kafka, tmp_path):
     assert play(kafka, tmp_path, 1, draw(1, 12, brokers=False)) == []
 

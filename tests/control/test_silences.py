@@ -100,6 +100,7 @@ def test_a_silence_is_checked_before_it_is_stored(app):
     assert app.command("silences", "list").output.splitlines()[1].split()[:2] == [silence.id, "active"]
 
 
+@pytest.mark.long
 def test_a_number_is_no_condition_and_one_that_is_stored_already_mutes_nothing(app, hook):
     app.plan(PLAN, partitions=1)
     app.run_to_end()

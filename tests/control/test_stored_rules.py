@@ -24,6 +24,7 @@ def opened(kafka, app):
     return Rules(kafka.address, app.name, actor="tests")
 
 
+@pytest.mark.long
 def test_versions_duplicates_conflicts_and_history(app, kafka):
     app.plan(PLAN + "DECLARE v BIGINT STREAM keyless TOPIC '$APP.in'", partitions=2)
     app.await_shares([app.start("--instance", name) for name in "ab"])
@@ -88,6 +89,7 @@ def test_versions_duplicates_conflicts_and_history(app, kafka):
     assert "the stored rule high doesn't suit this plan: s has no field v" in app.command("run", "plan.rql", code=2).log
 
 
+@pytest.mark.long
 def test_a_new_threshold_and_its_rollback_keep_the_window(app, kafka):
     app.plan(PLAN, partitions=2)
     app.run_to_end()
@@ -163,6 +165,7 @@ def test_rules_judge_all_that_follows_and_no_backlog_through_a_kill(app, kafka, 
     assert f"all {len(firings)} firings" in app.command("verify").output
 
 
+@pytest.mark.long
 def test_only_a_new_life_resets_a_window_and_an_archive_leaves_no_state(app, kafka, hook):
     def feed(*values):
         """All at one time, so that only the generation can tell ids apart."""

@@ -43,6 +43,7 @@ def test_a3_a_storm_gives_twenty_notices_and_a_summary_and_a_kill_loses_no_end(a
     assert Counter(firing["status"] for firing in app.stored("firings")) == {"firing": 5000, "resolved": 5000}
 
 
+@pytest.mark.long
 def test_a_second_worker_brings_no_second_allowance(app, hook):
     app.plan(DECLARE + "RULE high ON s WHEN v > 0 DO ALERT 'hook'", partitions=2)
     app.sink("hook", type="webhook", url=hook.url, limit="4/h")
@@ -88,6 +89,7 @@ def test_a4_waits_are_honoured_and_a_refusal_is_set_aside_and_sent_again(app, ka
 
 
 @pytest.mark.external
+@pytest.mark.long
 def test_alertmanager_shows_an_alert_until_its_end_and_the_link_opens_the_dump(app, hook, tmp_path):
     app.plan(
         """DECLARE k STRING KEY, v BIGINT, "a b" STRING STREAM s TOPIC '$APP.in'

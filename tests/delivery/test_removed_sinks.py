@@ -22,6 +22,7 @@ def doctor(app, code):
     return [(level, texts["earlier sinks"]) for level, texts in found.items() if "earlier sinks" in texts]
 
 
+@pytest.mark.long
 def test_a_renamed_sink_is_refused_until_it_is_mapped_and_then_gets_all_that_was_left(app, hook):
     app.plan(PLAN.format("hook"), partitions=2)
     app.send([("a", {"v": 1})])

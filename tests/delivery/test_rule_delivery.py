@@ -66,6 +66,7 @@ def test_archiving_cancels_what_is_undelivered_and_resolves_what_was_delivered(a
     assert [n["rule_version"] for n in hook.accepted if n["key"]["k"] == "a"] == [1, 1, 3]
 
 
+@pytest.mark.long
 def test_what_is_undelivered_goes_out_as_the_current_version_has_it_and_its_end_follows(app, kafka, hook, spare):
     app.settings["rules"] = {"actions": ["ALERT", "SYSTEM"]}
     workers, rules = started(app, kafka)

@@ -32,6 +32,7 @@ def custom_resource(group, version, kind):
 
 @pytest.mark.timeout(400)
 @pytest.mark.external
+@pytest.mark.long
 def test_a_real_api_server_takes_it_under_the_restricted_standard(tmp_path):
     with api_server(tmp_path) as kubeconfig:
 

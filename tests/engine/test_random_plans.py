@@ -62,7 +62,7 @@ def test_batches_commits_and_restarts_change_no_bit(seed, length, schedule):
 
 @repeatable
 @given(seeds, lengths, st.sampled_from([1, 5, 60]))
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_reorder_any_disorder_within_its_bound_gives_the_results_of_sorted_input(seed, length, seconds):
     trial, random, bound = Trial(seed, length), Random(seed), timedelta(seconds=seconds)
     note(trial.text)
@@ -74,7 +74,7 @@ def test_with_reorder_any_disorder_within_its_bound_gives_the_results_of_sorted_
     assert exact_output(found) == exact_output(trial.with_input(in_order, None).run())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_hash_seed_changes_no_bit_of_output_or_state():
     first, second = (
         subprocess.run(

@@ -60,4 +60,4 @@ def test_the_commands_run_and_print_what_is_shown(app, kafka):
     assert [change["change"] for change in Rules(kafka.address, app.name).history("warm")] == ["install", "update"]
     message = kafka.read(f"{app.name}.firings")[0]
     exec(blocks("python", [page("formats")])[0].replace("schemas/", f"{ROOT}/schemas/"), names := {"message": message})
-    assert names["firing"]["version"] == 1
+    assert names["firing"]["version"] == 2

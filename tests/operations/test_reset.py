@@ -53,6 +53,7 @@ def test_s7_going_on_past_aged_out_records_then_on_a_re_created_topic(app, kafka
     assert told(hook) == ["a 4", "a 5", "b 6", "b 7"]
 
 
+@pytest.mark.long
 def test_status_a_skipped_backlog_and_a_fresh_start(app, kafka, hook):
     app.settings["kafka"] = {"session.timeout.ms": 3000}
     hook.status = 503

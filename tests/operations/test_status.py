@@ -45,6 +45,7 @@ def test_the_shuffle_lags_only_where_rows_wait(app):
 
 
 @pytest.mark.parametrize("who", ["status", "restore"])
+@pytest.mark.long
 def test_a_shuffle_that_is_purged_meanwhile_is_no_lost_ground(app, who):
     app.plan(PLAN, partitions=1)
     send(app)

@@ -1,5 +1,7 @@
 """Workers that come and go in good order."""
 
+import pytest
+
 from tests.support.counting import Counting
 from tests.support.waiting import wait_for
 
@@ -49,6 +51,7 @@ def test_sigterm_hands_over_without_a_repeat(app, kafka, hook):
     assert len(hook.requests) == 80
 
 
+@pytest.mark.long
 def test_sigterm_with_an_open_dump_and_a_dead_sink_leaves_both_to_the_successor(app, kafka, hook):
     app.plan(
         """DECLARE k STRING KEY, v BIGINT STREAM s TOPIC '$APP.in'

@@ -69,6 +69,7 @@ def test_two_topics_line_up_by_number_for_each_key_through_a_kill(app, kafka):
     assert by_key(app.outputs()) == wanted
 
 
+@pytest.mark.long
 def test_a_backlog_on_one_topic_does_not_turn_the_other_into_nulls(app, kafka):
     count = 130_000
     rule = "RULE odd ON both WHEN y IS NULL OR y != x / 2 OR x = ?LAST EACH DO ALERT 'log'"

@@ -29,6 +29,7 @@ def trade(app, account, currency, pnl):
     app.send([(account, {"currency": currency, "pnl": pnl})])
 
 
+@pytest.mark.long
 def test_four_updates_then_a_table_row_and_a_plan_edit(app, kafka):
     app.plan(PLAN + TABLES, partitions=2)
     (app.folder / "desks.csv").write_text("account,desk\ne,Paris\nu,Boston\n")
@@ -119,6 +120,7 @@ def test_a_query_needs_no_server_and_sees_only_what_is_committed(app, kafka):
     assert "did you mean pnl?" in app.command("query", "SELECT pln FROM positions", code=2).log
 
 
+@pytest.mark.long
 def test_o5_a_listener_that_never_reads_is_cut_off_and_told_while_300_get_everything(app):
     app.plan(PLAN, partitions=2)
     app.settings["server"] = {"queue_size": 100}
@@ -142,6 +144,7 @@ def test_o5_a_listener_that_never_reads_is_cut_off_and_told_while_300_get_everyt
     wait_for(lambda: server.metric("listeners") == 0, "the listeners to be let go")
 
 
+@pytest.mark.long
 def test_dumps_errors_other_sites_and_a_reset(app):
     app.plan(PLAN, partitions=1)
     app.send([("../../x", {"pnl": 1}), ("../../x", {"pnl": -1})])
@@ -176,6 +179,7 @@ def test_dumps_errors_other_sites_and_a_reset(app):
     assert (server.ready().rows(TOTALS), get("/api/rules").json()) == ([], [])
 
 
+@pytest.mark.long
 def test_a_table_from_a_file_outlives_the_journals_retention(app, kafka):
     app.plan(PLAN + TABLES.splitlines()[2], partitions=1)
     (app.folder / "desks.csv").write_text("account,desk\n" + "".join(f"a{n},desk {n}\n" for n in range(3000)))

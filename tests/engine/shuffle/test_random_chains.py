@@ -13,7 +13,7 @@ from tests.reference.chain_trials import ChainTrial, Team
 from tests.reference.random_chains import random_chain
 from tocsin.engine.shuffle import output_buffer as buffers
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
 
 pytestmark = pytest.mark.timeout(240 + EXAMPLES)
 
@@ -39,7 +39,7 @@ def test_the_engine_agrees_with_the_interpreter_through_batches_and_crashes():
 
 @pytest.mark.slow
 def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_batch_size(monkeypatch):
-    for seed in range(EXAMPLES // 6):
+    for seed in range(EXAMPLES // 12):
         print("seed", seed)
         trial, engines = ChainTrial(-seed - 1000), 1 + seed % 4
         calm = trial.run(None, engines)
@@ -52,14 +52,14 @@ def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_
 
 @pytest.mark.slow
 def test_input_in_order_gives_on_several_engines_what_the_interpreter_gives():
-    trials = (ChainTrial(seed, in_order=True) for seed in range(10**6, 10**6 + EXAMPLES // 4))
+    trials = (ChainTrial(seed, in_order=True) for seed in range(10**6, 10**6 + EXAMPLES // 8))
     # Flushes share their watermark, and the order of such ties follows the senders' partitions.
     for n, trial in enumerate(t for t in trials if not any(p.every for s in t.stages for p in s.inputs)):
         trial.compare(trial.run(n, engines=2 + n % 3))
 
 
 def test_nothing_in_order_is_late_when_partitions_end_at_different_times():
-    for seed in range(EXAMPLES * 4):
+    for seed in range(EXAMPLES * 2):
         if sum(bool(stage.every) for stage in random_chain(Random(seed))) > 1:
             trial = ChainTrial(seed, in_order=True)
             inputs = {s: [r for n, r in enumerate(rs) if r.k == "p" or n < 25] for s, rs in trial.inputs.items()}

@@ -117,6 +117,7 @@ def test_stalls_change_no_record():
             assert found == wanted, (seed, stage.name, app.text)
 
 
+@pytest.mark.long
 def test_stalls_change_no_total_of_several_partitions():
     """Idle time lets a shuffle's rows go on in another order, so streams that would notice that are left out."""
     for seed in range(EXAMPLES // 4):

@@ -39,7 +39,9 @@ def test_a_producer_that_pauses_and_then_sends_its_buffer_loses_nothing(by, part
 
 
 @SHAPES
-@pytest.mark.parametrize("sent", [lambda t: t + 120 * (t >= 300), lambda t: t / 0.8, lambda t: t * 7])
+@pytest.mark.parametrize(
+    "sent", [lambda t: t + 120 * (t >= 300), lambda t: t / 0.8, pytest.param(lambda t: t * 7, marks=pytest.mark.long)]
+)
 def test_a_feed_that_runs_behind_or_slowly_has_no_late_record(by, partitions, sent):
     keys, times = ("a",) if by == "k" else HOSTS[:6], range(0, 600, 5)
     app = Simulation(sums(by, "1m"), partitions).send(records(times, sent, keys=keys)).run(int(sent(600)) + 5)
@@ -172,6 +174,7 @@ def test_a_partition_with_a_wrong_clock_does_not_hold_up_the_idle_time_of_the_ot
 
 
 @pytest.mark.parametrize("restarts", [(), range(0, 1500, 170)])
+@pytest.mark.long
 def test_a_quiet_partition_that_is_past_the_allowance_makes_no_record_of_a_slower_feed_late(restarts):
     """The busy partition is never idle for long, but it ends up 20 minutes behind the wall."""
     app = Simulation(sums("g", "1m"), 2).send(records([0], keys=["quiet"]), partition=1)

@@ -9,7 +9,7 @@ from tocsin.kafka.client.clients import Clients
 from tocsin.kafka.client.cluster import Cluster, with_retries
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_leader_that_does_not_answer_gives_an_error_and_no_offset():
     with MavenBroker() as broker:
         kafka, cluster = Kafka(broker.address), Cluster(Clients(broker.address))

@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
@@ -54,6 +55,7 @@ def test_from_init_to_an_output_with_confluents_serializers(app, kafka):
     assert found == [(f"t{n % 3}", 1740830400 + n, n / 10) for n in range(21)]
 
 
+@pytest.mark.long
 def test_the_manuals_otlp_plan_runs_and_is_replayed_without_its_files(app, kafka):
     page = (Path(__file__).parents[3] / "docs/reference/protobuf.md").read_text()
     [plan] = [block for block in re.findall(r"```rql\n(.*?)```", page, re.S) if "otlp_metrics" in block]

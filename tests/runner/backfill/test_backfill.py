@@ -57,7 +57,7 @@ def start(app, name):
     [
         pytest.param("start", "caught-up", marks=pytest.mark.long),
         ("edit", "halted"),
-        ("store", "grafting"),
+        pytest.param("store", "grafting", marks=pytest.mark.long),
     ],
 )
 def test_a_kill_in_a_backfill_loses_no_record_and_pages_no_one(app, kafka, hook, how, point):
@@ -114,6 +114,7 @@ RULE hot ON judged WHEN beyond > 0 DO ALERT 'hook'
 
 
 @pytest.mark.parametrize(("flags", "excess"), [((), 10.0), (("--warm-up", "0"), None)])
+@pytest.mark.long
 def test_a_setpoint_from_long_before_the_first_start_counts(app, kafka, hook, flags, excess):
     app.plan(PAIR, partitions=2)
     for topic in ("settings", "margins"):
@@ -129,6 +130,7 @@ def test_a_setpoint_from_long_before_the_first_start_counts(app, kafka, hook, fl
     assert f"all {len(hook.accepted)} firings" in app.command("verify").output
 
 
+@pytest.mark.long
 def test_check_says_what_an_edit_would_do_and_a_renamed_rule_keeps_its_alert(app, kafka, hook):
     old = """VAR seen = 0
     DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'

@@ -78,7 +78,7 @@ def test_s2_a_zombie_changes_nothing(app, hook):
         worker.stop()
 
 
-@pytest.mark.parametrize("point", ["records-sent", "offsets-sent"])
+@pytest.mark.parametrize("point", [pytest.param("records-sent", marks=pytest.mark.long), "offsets-sent"])
 @pytest.mark.slow
 def test_s2_a_zombie_whose_transaction_timed_out_goes_back_to_work(app, hook, point):
     app.settings["kafka"] = {"session.timeout.ms": 2000, "transaction.timeout.ms": 4000}
@@ -109,6 +109,7 @@ def test_s2_a_worker_whose_producer_was_fenced_goes_back_to_work(app, kafka, hoo
     counting.assert_exact()
 
 
+@pytest.mark.long
 def test_s2_a_zombie_whose_name_was_taken_stops(app, hook):
     counting = Counting(app, hook, partitions=2)
     zombie = app.start("--instance", "a").set_trap("before", signal.SIGSTOP)

@@ -82,6 +82,7 @@ def test_s4_the_users_offset_settings_lose_nothing(app, kafka, hook):
     counting.assert_exact()
 
 
+@pytest.mark.long
 def test_s4_a_state_topic_that_is_not_compacted_is_refused_if_it_is_anothers_or_has_lost_records(app, kafka):
     app.plan(SUMS, partitions=1)
     kafka.create(state := f"{app.name}.state", 1, {"cleanup.policy": "delete"})
@@ -99,6 +100,7 @@ def test_s4_a_state_topic_that_is_not_compacted_is_refused_if_it_is_anothers_or_
     assert "tocsin reset all" in error
 
 
+@pytest.mark.long
 def test_s5_a_commit_writes_the_changed_keys_and_a_long_restore_stays_in_the_group(app, kafka, hook):
     app.plan(SUMS, partitions=1)
     state = f"{app.name}.state"
@@ -148,6 +150,7 @@ def test_s6_a_history_larger_than_a_message(app, kafka):
     assert shown == [record | {"_partition": shown[0]["_partition"], "_offset": n} for n, record in enumerate(records)]
 
 
+@pytest.mark.long
 def test_s6_one_value_larger_than_a_message_grows_and_shrinks(app):
     app.plan(
         """VAR KEPT = ''

@@ -8,6 +8,8 @@ import socket
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.counting import Counting
 from tests.support.waiting import wait_for
 
@@ -54,6 +56,7 @@ def test_health_metrics_and_json_logs_follow_a_worker_from_its_restore_on(app, k
     assert "read 8 records" in lines[-1]["message"]
 
 
+@pytest.mark.long
 def test_a_team_shares_one_port_and_stops_as_one(app, kafka, hook):
     app.settings["kafka"] = {"session.timeout.ms": 3000, "transaction.timeout.ms": 4000}
     counting = Counting(app, hook, partitions=2)

@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.waiting import wait_for
 
 PLAN = """
@@ -77,6 +79,7 @@ def test_a_topic_added_later_starts_as_the_flag_says(app, kafka, hook):
     assert alerted(hook) == [0, 1, *range(107, 112)]
 
 
+@pytest.mark.long
 def test_a_wider_topic_that_is_added_later_is_read_from_where_the_edit_says(app, kafka, hook):
     app.plan(PLAN, partitions=1)
     app.run_to_end()

@@ -64,6 +64,7 @@ def assert_stopped(worker, cause, remedy):
 
 
 @each_change
+@pytest.mark.long
 def test_s7_at_start(app, hook, change, cause, remedy):
     app.run_to_end()
     change(app)
@@ -92,6 +93,7 @@ def test_s7_a_deleted_state_topic_is_noticed_after_the_group_is_forgotten(app, k
     assert len(hook.requests) == 1
 
 
+@pytest.mark.long
 def test_s7_moved_group_offsets(app, kafka, hook):
     app.run_to_end()
     app.send([("a", {"v": 1})], partition=2)

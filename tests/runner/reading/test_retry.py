@@ -26,6 +26,7 @@ def retry(app, *arguments):
     return outcome
 
 
+@pytest.mark.long
 def test_a_masked_message_is_read_from_the_input_and_counted_once_in_state_that_the_fix_warms(app, kafka):
     text = """DECLARE k STRING KEY MASK, ts TIMESTAMP {} STREAM s TOPIC '$APP.in' TIME ts
     SELECT COUNT(* : 1d) AS kept, COUNT(* : {}) AS warmed STREAM seen FROM s

@@ -17,6 +17,7 @@ def beats(keys, times, v=1):
     return [(key, {"ts": round(seconds * 1000), "site": "x", "v": v}) for seconds in times for key in keys]
 
 
+@pytest.mark.long
 def test_a_pause_loses_no_record_and_its_last_tumbling_window_pages_meanwhile(app):
     app.plan(
         BEATS
@@ -48,6 +49,7 @@ def test_a_pause_loses_no_record_and_its_last_tumbling_window_pages_meanwhile(ap
     assert "4 firings" in app.command("verify").output
 
 
+@pytest.mark.long
 def test_a_device_dated_1970_holds_no_shuffle_up_and_is_named(app):
     app.plan(
         BEATS

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from tests.support.waiting import wait_for
 
 PLAN = """
@@ -42,6 +44,7 @@ class Story:
             assert {f["record"]["n"]: f["record"]["most"] for f in firings if f["rule"] == rule} == self.expected, rule
 
 
+@pytest.mark.long
 def test_a_backlog_is_judged_by_the_rows_of_its_time(app, kafka):
     story = Story(app)
     story.record("a", sees=10)  # The table is loaded after this record, as `feed` may do.

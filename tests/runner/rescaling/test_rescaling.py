@@ -201,6 +201,7 @@ def test_the_partitioners_are_librdkafkas(app, kafka, ours, theirs):
     assert [PARTITIONERS[ours](message.key(), 7) for message in messages] == [m.partition() for m in messages]
 
 
+@pytest.mark.long
 def test_the_command_rescales_the_state_for_its_own_sake_and_keeps_groups(app, kafka, hook):
     app.plan(
         """DECLARE k STRING KEY, site STRING, ts TIMESTAMP STREAM s TOPIC '$APP.in' TIME ts

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.counting import by_key
 from tests.support.waiting import wait_for
 
@@ -34,6 +36,7 @@ def plans_by_partition(app):
     return by_key((m.partition(), "also" in e["choice"]["text"]) for m, e in entries if "text" in e["choice"])
 
 
+@pytest.mark.long
 def test_o6_a_roll_onto_a_plan_with_one_more_topic(app, kafka, hook):
     more = f"{app.name}.more"
     kafka.create(more, 4)
@@ -72,6 +75,7 @@ def test_o6_a_roll_onto_a_plan_with_one_more_topic(app, kafka, hook):
     assert plans_by_partition(app) == {number: [False, True] for number in range(4)}
 
 
+@pytest.mark.long
 def test_a_rollback_puts_the_workers_that_stood_by_back_to_work(app, kafka, hook):
     kafka.create(f"{app.name}.more", 2)
     app.plan(OLD, partitions=2)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.messages import avro, record
 
 PLAN = """DECLARE k STRING KEY, v BIGINT STREAM s TOPIC '$APP.in' FORMAT AVRO SCHEMA 'v.avsc'
@@ -9,6 +11,7 @@ RULE high ON s WHEN v > 5 EACH DO ALERT 'log'
 """
 
 
+@pytest.mark.long
 def test_each_record_is_replayed_with_the_schema_that_it_was_read_with(app):
     app.plan(PLAN, partitions=1)
     for schema, value in ((record(v="long"), 6), (record(note="string", v="long"), 7)):

@@ -1,5 +1,7 @@
 """Runs of another plan under the name of an app that is live."""
 
+import pytest
+
 from tests.support.waiting import wait_for
 
 OLD = """
@@ -24,6 +26,7 @@ def test_a_run_to_the_end_of_an_edited_plan_is_refused_before_it_changes_anythin
     assert "has replaced" not in live.log
 
 
+@pytest.mark.long
 def test_outdated_workers_take_over_until_the_newest_plan_is_back(app, kafka, hook):
     app.settings["kafka"]["session.timeout.ms"] = 3000
     app.plan(OLD, partitions=1)
