@@ -11,6 +11,7 @@ from threading import Lock, Thread
 
 from tocsin.delivery.correlation.embedded import EmbeddedCorrelation
 from tocsin.delivery.scheduling.effects import QueuedEffect, QueuedFile, queued_effects
+from tocsin.delivery.scheduling.jobs import UnsavedQueue
 from tocsin.delivery.scheduling.scheduler import Scheduler
 from tocsin.delivery.scheduling.state import DestinationState
 from tocsin.delivery.sending.destinations import STORE, Destinations
@@ -87,10 +88,8 @@ class DirectDelivery:
             return self._queues[address]
 
 
-class _MemoryQueue:
-    """This is a destination's only delivery queue, with its thread. Nothing outlives an embedded run, so nothing
-    commits.
-    """
+class _MemoryQueue(UnsavedQueue):
+    """This is a destination's only delivery queue, with its thread."""
 
     def __init__(self, address: Address, destinations: Destinations, forward: Callable[[Fired], None]) -> None:
         self.state = DestinationState(address)
@@ -109,15 +108,6 @@ class _MemoryQueue:
         with self._lock:
             self._given += 1
         self._inbox.put(item._replace(settle=self._settle))
-
-    def may_send(self) -> bool:
-        return True
-
-    def request_commit(self) -> int:
-        return 0
-
-    def is_committed(self, request: int) -> bool:
-        return True
 
     def _settle(self) -> None:
         self._settled += 1

@@ -11,6 +11,7 @@ from tocsin.delivery.correlation.effects import ALERT, is_correlated
 from tocsin.delivery.correlation.timers import Timers
 from tocsin.delivery.policy.routes import Routes, origin_of
 from tocsin.delivery.scheduling.effects import QueuedEffect, queued_effects
+from tocsin.delivery.scheduling.jobs import UnsavedQueue
 from tocsin.delivery.scheduling.scheduler import Scheduler
 from tocsin.delivery.scheduling.state import DestinationState
 from tocsin.delivery.sending.destinations import Destinations
@@ -151,22 +152,13 @@ class Simulation:
             self._queue(shard.state.take()[-1])
 
 
-class _Shard:
-    """This is a delivery queue for some of a sink's alerts, with a scheduler of its own. Commits take no time."""
+class _Shard(UnsavedQueue):
+    """This is a delivery queue for some of a sink's alerts, with a scheduler of its own."""
 
     def __init__(self, address: Address, destinations: Destinations, clock: Callable[[], float]) -> None:
         self.state, self.polls = DestinationState(address), 0
         self.scheduler = Scheduler(address, destinations, clock, clock)
         self.scheduler.own([self])
-
-    def may_send(self) -> bool:
-        return True
-
-    def request_commit(self) -> int:
-        return 0
-
-    def is_committed(self, request: int) -> bool:
-        return True
 
 
 class _Receivers(Destinations):

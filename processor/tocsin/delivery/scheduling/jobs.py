@@ -36,6 +36,19 @@ class DeliveryQueue(Protocol):
         """Returns whether the commit that `request_commit` asked for has gone through."""
 
 
+class UnsavedQueue:
+    """This is the base of the delivery queues that nothing outlives. They have no lease, and wait for no commit."""
+
+    def may_send(self) -> bool:
+        return True
+
+    def request_commit(self) -> int:
+        return 0
+
+    def is_committed(self, request: int) -> bool:
+        return True
+
+
 IN_ORDER = ("all", None)
 """Jobs in this line all wait for each other, whatever their keys and rules."""
 
