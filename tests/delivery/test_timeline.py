@@ -48,6 +48,15 @@ def test_the_text_of_a_plugins_exception_is_left_out():
     assert story(rig.feed(a=1).wait(120), "a") == [("retrying", *crashed), ("failed", *crashed)]
 
 
+def test_an_error_that_is_not_valid_unicode_can_be_committed():
+    rig = Rig()
+    rig.judge = lambda notice: Retry("cut at \ud83d", away=True)
+    rig.feed(a=1).wait(5)
+    rig.judge = lambda notice: Reject("no file \udcff")
+    assert story(rig.wait(60), "a") == [("retrying", "start", r"cut at \ud83d"), ("failed", "start", r"no file \udcff")]
+    assert [decode_events(message) for message in encode_events(rig.events, 10**6)] == [rig.events]
+
+
 def test_an_escalation_tells_when_it_is_due_and_what_stopped_it():
     rig = Acknowledging(ESCALATES).feed(a=1, b=1).minutes(1).acknowledge("b").minutes(15)
     waits = "held", "escalation", round((rig.began + 900) * 10**6)

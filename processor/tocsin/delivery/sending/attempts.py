@@ -88,7 +88,8 @@ class _Success(NamedTuple):
 
 
 def reason_of(error: BaseException) -> str:
-    return str(error) if isinstance(error, Retry | OSError) else f"{PLUGIN_RAISED} {error!r}"
+    reason = str(error) if isinstance(error, Retry | Reject | OSError) else f"{PLUGIN_RAISED} {error!r}"
+    return reason.encode(errors="backslashreplace").decode()  # No commit could hold a lone surrogate.
 
 
 class Health:
@@ -145,7 +146,7 @@ class Health:
         if isinstance(error, Reject):
             self._in_a_row = 0  # The destination is there, so the next ones need not wait.
             self.rejecting_since = self.rejecting_since or now
-            return self._give_up(subject, str(error))
+            return self._give_up(subject, reason_of(error))
         crashed = not isinstance(error, Retry | OSError)
         reason = reason_of(error)
         asked = min(max(error.after or 0, 0), _LONGEST_ASKED_WAIT) if isinstance(error, Retry) else 0
