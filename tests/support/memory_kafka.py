@@ -145,6 +145,8 @@ class _Producer(_Client):
     def commit_transaction(self, timeout):
         kafka = self.kafka
         outcome, kafka.next_commit = kafka.next_commit, "passes"
+        if any(topic not in kafka.partitions for topic, *_ in self._pending):
+            outcome = "aborts"
         if outcome != "aborts":
             for record in self._pending:
                 self._write(*record)

@@ -201,9 +201,8 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     log_config = FOREVER if names.acknowledgements in existing else settings.log_config(cluster, names.acknowledgements)
     loss = "No alert can be acknowledged until it is there, with one partition and no retention"
     written |= _if_allowed(cluster, names.acknowledgements, 1, log_config, loss)
-    written |= _if_allowed(
-        cluster, names.timeline, state.partitions, MONTH, "Alerts have no timeline until it is there"
-    )
+    loss = "Alerts have no timeline until the workers are restarted with it there"
+    written |= _if_allowed(cluster, names.timeline, state.partitions, MONTH, loss)
     review = _review(cluster, names, existing | written)
     largest = cluster.clients.number("message.max.bytes", 1_000_000)
     if largest < settings.LEAST_MESSAGE_BYTES:

@@ -43,7 +43,8 @@ def prepare_delivery_commit(app: App, partitions: Collection[LastCommit]) -> Tra
         if ends[names.state, number] <= end + 1:
             writes += _writes(app, last)
             offsets += [o for o in last.offsets if o.topic in unchanged] or [TopicPartition(names.state, number, end)]
-    return writes, offsets
+    # Every delivery has an event, so a write to a timeline that is gone would fail the commit, and page them all again.
+    return [each for each in writes if each.topic != names.timeline or each.topic in unchanged], offsets
 
 
 def _writes(app: App, last: LastCommit) -> list[Writes]:
