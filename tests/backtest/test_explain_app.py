@@ -118,6 +118,7 @@ def test_it_tells_of_a_tumbling_window_that_idle_time_judged_early(app, hook, se
     assert found["again"]["when"][0]["values"] == {"n": 2}
 
 
+@pytest.mark.long
 def test_it_tells_of_what_a_rule_did_with_the_records_that_it_was_warmed_with(app, kafka, hook, send, ask):
     app.plan(PLAN, partitions=1)
     now = int(time.time()) - THEN // 1000

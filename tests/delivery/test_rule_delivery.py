@@ -43,6 +43,7 @@ def await_notices(sink, **expected):
     assert notices(sink) == expected
 
 
+@pytest.mark.long
 def test_archiving_cancels_what_is_undelivered_and_resolves_what_was_delivered(app, kafka, hook):
     workers, rules = started(app, kafka)
     rules.install(HIGH.format("hook", "old", "info"))

@@ -31,6 +31,7 @@ def test_the_least_values_give_a_worker_that_alerts(app, tmp_path):
 
 
 @pytest.mark.external
+@pytest.mark.long
 def test_every_option_gives_workers_and_a_console_that_share_dumps(app, kafka, hook, tmp_path):
     port, console_port = free_ports(2)
     objects = rendered("full", app, port=port, console={"port": console_port})

@@ -16,9 +16,17 @@ from tests.support.serving import Server
 from tests.support.waiting import PATIENCE
 from tocsin.rules import Rules
 
-# The guide and the examples have tests of their own, and the rest needs a cluster or takes hours.
-ELSEWHERE = [page("guide"), page("kubernetes"), page("benchmarks"), *ROOT.glob("examples/*/README.md")]
+# The guide, the routes and the examples have tests of their own, and the rest needs a cluster or takes hours.
+ELSEWHERE = [*map(page, ["guide", "routes", "kubernetes", "benchmarks"]), *ROOT.glob("examples/*/README.md")]
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
+
+
+def test_the_routes_command_shows_the_choice_of_the_pages_settings(run, tmp_path):
+    (tmp_path / "tocsin.toml").write_text(blocks("toml", [page("routes")])[0])
+    [(line, _)] = shell_commands([page("routes")])
+    printed = run(*shlex.split(line)[1:])
+    assert "db-pager" in printed
+    assert "chat" in printed
 
 
 @pytest.mark.timeout(600)

@@ -60,6 +60,7 @@ def start(app, name):
         pytest.param("store", "grafting", marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_a_kill_in_a_backfill_loses_no_record_and_pages_no_one(app, kafka, hook, how, point):
     """There are 18 records before the rule, 12 while it is cold, and 6 after."""
     app.plan({"start": BEATS + GROUP, "edit": BEATS + TOTAL.format("5m"), "store": BEATS}[how], partitions=4)

@@ -127,6 +127,7 @@ def test_s5_a_commit_writes_the_changed_keys_and_a_long_restore_stays_in_the_gro
     assert {key for block in blocks for key in Block.decode(block).keys} == changed
 
 
+@pytest.mark.long
 def test_s6_a_history_larger_than_a_message(app, kafka):
     app.plan(
         """DECLARE k STRING KEY, n BIGINT, text STRING STREAM s TOPIC '$APP.in'

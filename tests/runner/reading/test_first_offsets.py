@@ -21,6 +21,7 @@ def alerted(hook):
     return sorted(notice["record"]["v"] for notice in hook.accepted)
 
 
+@pytest.mark.long
 def test_the_default_is_the_end_and_counts_only_on_the_first_start(app, hook):
     app.plan(PLAN, partitions=3)
     app.send(records(range(25)))

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 DECLARE = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC '$APP.in' TIME ts\n"
 
 
@@ -29,6 +31,7 @@ def test_a1_open_and_pending_alerts_survive_a_restart(app, hook):
     assert datetime.fromisoformat(hook.accepted[-1]["time"]) == datetime.fromisoformat(at(11))
 
 
+@pytest.mark.long
 def test_s8_edits_page_no_one_twice_and_resolve_nothing_that_is_true(app, hook):
     doomed = "RULE doomed ON s WHEN v > 80 DO ALERT 'hook'\n"
     plan = f"""{DECLARE}{doomed}
