@@ -74,8 +74,8 @@ class RuleState:
         """A backtest may set this to be shown each record that would fire. Nothing else happens then."""
         self.recorder: VerdictRecorder | None = None
         self._listed = rule.is_listed
-        alerting = (step.action.alerts for step in rule.steps for _ in step.expressions)
-        self._kept = [(n, name) for n, name in enumerate(arguments_of(rule)) if next(alerting)]
+        alerting = [step.action.alerts for step in rule.steps for _ in step.expressions]
+        self._kept = [(n, name) for n, name in enumerate(arguments_of(rule)) if alerting[n]]
         """An episode keeps the values of these expressions."""
         self._status: Status = "firing" if rule.episodic else "fired"
         self.life = name = life_of(rule)

@@ -131,12 +131,11 @@ class EntryOutlet(Outlet):
 
 
 @dataclass(frozen=True, eq=False)
-class TumblingWindows(Stream):
-    """This stream is a GROUP BY ... EVERY. Its flushes leave the stage, for an `Inlet`."""
+class FlushedGroups(Stream):
+    """This stream is a GROUP BY that adds records up over a stretch of time. Its flushes leave for an `Inlet`."""
 
     owner: str
     totals: tuple[Total, ...]
-    periods: Periods
     grace: int
 
     always_runs = True
@@ -144,6 +143,13 @@ class TumblingWindows(Stream):
     @property
     def reads(self) -> Sequence[Expression]:
         return [total.operands[0] for total in self.totals]
+
+
+@dataclass(frozen=True, eq=False)
+class TumblingWindows(FlushedGroups):
+    """This stream is a GROUP BY ... EVERY."""
+
+    periods: Periods
 
     @property
     def has_baselines(self) -> bool:
@@ -152,21 +158,12 @@ class TumblingWindows(Stream):
 
 
 @dataclass(frozen=True, eq=False)
-class Sessions(Stream):
-    """This stream is a GROUP BY ... SESSION. Each session that runs out leaves the stage, for an `Inlet`."""
+class Sessions(FlushedGroups):
+    """This stream is a GROUP BY ... SESSION. A session is flushed once it has run out."""
 
-    owner: str
-    totals: tuple[Total, ...]
     gap: int
-    grace: int
     longest: int
     """A record that is more than this after a session's first begins another."""
-
-    always_runs = True
-
-    @property
-    def reads(self) -> Sequence[Expression]:
-        return [total.operands[0] for total in self.totals]
 
 
 @dataclass(frozen=True, eq=False)
