@@ -12,8 +12,9 @@ from typing import Any
 
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
+from tocsin.delivery.correlation.effects import ALERT
 from tocsin.delivery.outbox.cursor import UNQUEUED
-from tocsin.delivery.outbox.saved_alerts import ALERT, saved_alerts
+from tocsin.delivery.outbox.saved_alerts import saved_alerts
 from tocsin.delivery.policy.routes import origin_of, place_of
 from tocsin.delivery.scheduling.state import Name
 from tocsin.delivery.sending.destinations import Destinations

@@ -94,11 +94,6 @@ class Correlator:
         return min(self._timers.next_due, self._overtime.next_due, self._groups.timers.next_due)
 
     @property
-    def is_waiting(self) -> bool:
-        """Returns whether something may go out with no further input."""
-        return self.next_due < math.inf
-
-    @property
     def held(self) -> int:
         """Returns how many members are in no group that has started. It looks at them all."""
         return sum(member.phase != "grouped" for member in self._members.values())

@@ -8,6 +8,7 @@ from tocsin.engine.outputs import Address, Fired
 from tocsin.plugin import SECOND, Firing
 
 ALERT = "ALERT"
+"""The targets of this action are sinks."""
 _REQUEST, _MARK = "correlate", "correlated"
 
 

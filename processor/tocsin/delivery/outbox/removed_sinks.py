@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from tocsin.common.errors import UsageError
-from tocsin.delivery.outbox.saved_alerts import ALERT, saved_alerts
+from tocsin.delivery.correlation.effects import ALERT
+from tocsin.delivery.outbox.saved_alerts import saved_alerts
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.deployments import DeploymentLog

@@ -4,12 +4,10 @@ from collections.abc import Container, Iterator
 
 import msgspec
 
+from tocsin.delivery.correlation.effects import ALERT
 from tocsin.delivery.scheduling.state import KEY_PREFIX, Alert, Name, decode_alert
 from tocsin.kafka.changelog.snapshot import Records, read_state
 from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
-
-ALERT = "ALERT"
-"""The targets of this action are sinks."""
 
 SavedAlert = tuple[str, Name, Alert]
 """A saved alert comes with its sink and its name."""
