@@ -4,12 +4,35 @@ import base64
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from tocsin.common.errors import UsageError
+
+# The server's console has these styles and scripts too.
+SHARED_STYLES = (
+    "report.css",
+    "tables.css",
+    "explorer.css",
+    "chart.css",
+)
+SHARED_SCRIPTS = ("chart.js",)
+
+_STYLES = (
+    *SHARED_STYLES,
+    "print.css",
+)
+# The scripts share one scope. The last of them draws the page.
+_SCRIPTS = (
+    *SHARED_SCRIPTS,
+    "parts.js",
+    "tables.js",
+    "explorer.js",
+    "report.js",
+)
 
 
 def require_writable(path: Path) -> None:
@@ -21,9 +44,7 @@ def require_writable(path: Path) -> None:
 
 
 def write_page(path: Path, content: dict[str, Any]) -> None:
-    own = files("tocsin.backtest.report")
-    style = (own / "report.css").read_text(encoding="utf-8")
-    script = "".join((own / name).read_text(encoding="utf-8") for name in ("chart.js", "report.js"))
+    style, script = bundle(_STYLES), bundle(_SCRIPTS)
     policy = f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}"
     data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
     page = f"""<!doctype html>
@@ -47,6 +68,11 @@ def write_page(path: Path, content: dict[str, Any]) -> None:
         path.write_text(page, encoding="utf-8", errors="replace", newline="\n")
     except OSError as error:
         raise UsageError(f"can't write {path}: {error.strerror}") from None
+
+
+def bundle(names: Sequence[str]) -> str:
+    """Returns the text of these files of this package, one after another."""
+    return "".join((files("tocsin.backtest.report") / name).read_text(encoding="utf-8") for name in names)
 
 
 def _digest(text: str) -> str:

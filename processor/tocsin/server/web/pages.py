@@ -9,6 +9,8 @@ from pathlib import PurePath
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
 
+from tocsin.backtest.report.page import SHARED_SCRIPTS, SHARED_STYLES, bundle
+
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _STYLE = """
 :root { color-scheme: light dark; font: 15px system-ui, sans-serif }
@@ -54,6 +56,6 @@ async def asset(name: str) -> Response:
 
 @cache
 def _assets() -> dict[str, bytes]:
-    shared = [files("tocsin.backtest.report") / name for name in ("chart.js", "report.css")]
+    shared = {"chart.js": bundle(SHARED_SCRIPTS).encode(), "report.css": bundle(SHARED_STYLES).encode()}
     own = (files("tocsin.server") / "console").iterdir()
-    return {file.name: file.read_bytes() for file in (*shared, *own) if PurePath(file.name).suffix in _TYPES}
+    return shared | {file.name: file.read_bytes() for file in own if PurePath(file.name).suffix in _TYPES}

@@ -1,0 +1,39 @@
+"""This module makes the headline figures of a backtest's page."""
+
+from collections import Counter
+
+from tocsin.backtest.figures.backtest import Backtest
+from tocsin.backtest.figures.compare import KINDS
+from tocsin.backtest.wording import counted, spell_length, spell_rate, spell_seconds
+from tocsin.diagnostics.summary import Summary
+
+
+def cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
+    """Returns the headline figures."""
+    extent, tally = backtest.history.extent, backtest.main.tally
+    length = f"over {spell_length(extent.last - extent.first)}" if extent else ""
+    found = [("records", f"{summary.records:,}", length)]
+    for totals in backtest.totals(backtest.main)[-1:]:
+        keyed = any(rule.stream.keys for rule in tally.rules.values())
+        lasting = f"open for {spell_seconds(totals['seconds_firing'])} in all" if totals["seconds_firing"] else ""
+        detail = f"for {counted(totals['keys'], 'key')}" if keyed else lasting
+        found.append(("firings", f"{totals['firings']:,}", detail))
+        if totals.get("pages") is not None:
+            found.append(("pages", f"{totals['pages']:,}", f"{totals['pages_at_night']:,} at night"))
+        if "caught" in totals:
+            caught, missed = totals["caught"], totals["missed"]
+            found.append(("incidents caught", f"{caught:,} of {caught + missed:,}", f"{missed or 'none'} missed"))
+            rate, delay = totals["false_alarms_a_day"], totals["seconds_to_detect"]
+            daily = "" if rate is None else f"{spell_rate(rate)} a day"
+            found.append(("false alarms", f"{totals['false_alarms']:,}", daily))
+            if delay is not None:
+                found.append(("time to detect", spell_seconds(delay), "the median"))
+        elif len(tally.rules) > 1:
+            fired = sum(map(bool, tally.tracks.values()))
+            detail = f"most often {max(tally.rules, key=tally.count)}" if fired else ""
+            found.append(("rules that fired", f"{fired:,} of {len(tally.rules):,}", detail))
+    if backtest.baseline:
+        kinds = Counter(change.kind for change in backtest.changes)
+        detail = ", ".join(f"{kinds[kind]:,} {kind}" for kind in KINDS if kinds[kind])
+        found.append(("changes", f"{len(backtest.changes):,}", detail))
+    return [{"name": name, "value": value, "detail": detail} for name, value, detail in found]

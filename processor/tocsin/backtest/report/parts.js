@@ -1,0 +1,11 @@
+// The page's content, and the small parts that the other scripts share.
+
+const content = JSON.parse(document.getElementById("content").textContent);
+const TONES = {
+  caught: "good", "true alarm": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "old", moved: "shifted",
+};
+
+const widthOf = (node) => Math.max(280, node.clientWidth);
+const badge = (text) => html("span", { class: `badge ${TONES[text]}` }, text);
+const section = (title, remark, ...body) =>
+  html("section", {}, html("h2", {}, title, remark && html("small", {}, remark)), body);
