@@ -93,6 +93,8 @@ def test_the_list_of_commands_is_that_of_the_command_line():
     lines = []
     for path, command in COMMANDS.items():
         words = " ".join([path, *map(spell, command.params)]).replace(_APP_OPTIONS, "APP")
+        assert words.endswith(" [--plugin FILE]...")
+        words = words.removesuffix(" [--plugin FILE]...")
         unbroken = re.sub(r"(--[\w-]+) ", "\\1\N{NO-BREAK SPACE}", words)
         lines += textwrap.wrap(unbroken, 110, subsequent_indent=" " * 8, break_on_hyphens=False)
     expected = "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ") + "\n"
@@ -138,7 +140,7 @@ def test_the_settings_are_those_of_the_code():
     listed = {
         name.split("]")[0].strip("[").split(".")[0] for row in table("settings", "setting") for name in quoted(row[0])
     }
-    assert listed == {*settings.TEXTS, *settings.TABLES}
+    assert listed == {*settings.TEXTS, *settings.LISTS, *settings.TABLES}
     within = {quoted(row[0])[0]: set(quoted(row[1])) for row in table("settings", "table")}
     assert within == {
         "[app]": set(settings.APP),

@@ -1,16 +1,19 @@
-"""Loads the installed plugins into a catalog, and names the plugin that an error came from."""
+"""Loads the plugins into a catalog, and names the plugin that an error came from."""
 
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import Distribution, EntryPoint, entry_points
+from inspect import isfunction, ismodule
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pluggy
 
+from tocsin.bootstrap.plugin_files import import_file, imported_names, keep_forks_working
 from tocsin.bootstrap.reserved_names import RESERVED
 from tocsin.common.errors import RunError, UsageError
 from tocsin.guards.plugins import guarded
@@ -28,6 +31,7 @@ _KINDS = {
 }
 _CALLED = ("functions", "aggregates")
 """A plan calls these two kinds in the same way, so a name of one kind hides that of the other."""
+_added: list[Callable[[], list["Plugin"]]] = []
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,43 @@ def load_plugin(entry: EntryPoint) -> Plugin:
     return _register(hooks, entry.value, package, version)
 
 
+def load_given(given: object) -> Plugin:
+    """Loads a plugin that isn't installed: a file's path, a module, a decorated function, or an item such as an action.
+
+    Raises `UsageError` if it offers nothing.
+    """
+    is_file = isinstance(given, str | PathLike)
+    source = import_file(Path(given)) if isinstance(given, str | PathLike) else given
+    plugin = _register(source, _name(source), "", "")
+    if (is_file or isfunction(given)) and not any(plugin.offers.values()):
+        advice = "mark a function with @batch or @stateful, or a hook with @hookimpl, all from tocsin.plugin"
+        raise UsageError(f"the plugin {given if is_file else plugin.name} offers nothing: {advice}")
+    return plugin
+
+
+@contextmanager
+def adding_plugins(given: Callable[[], Iterable[object]]) -> Iterator[None]:
+    """Within this context, every catalog of this process and its forks has these plugins, as if they were installed.
+
+    They are loaded once, when a catalog first needs them.
+    """
+    _added.append(cache(lambda: list(map(load_given, given()))))
+    try:
+        yield
+    finally:
+        _added.pop()
+
+
+def added() -> list[Plugin]:
+    """Returns the plugins of `adding_plugins`, each once."""
+    return list({plugin.name: plugin for load in _added for plugin in load()}.values())
+
+
 def load_catalog(extra: Iterable[object] = ()) -> Catalog:
-    """Returns all that the installed plugins offer. `extra` are plugins that aren't installed, such as a test's."""
+    """Returns all that the installed plugins offer, and those of `extra`, which may be anything for `load_given`."""
+    keep_forks_working()
     plugins = {entry.value: load_plugin(entry) for entry in installed()}
-    plugins |= {_name(hooks): _register(hooks, _name(hooks), "", "") for hooks in extra}
+    plugins |= {plugin.name: plugin for plugin in (*added(), *map(load_given, extra))}
     everything = list(plugins.values())
     kinds = {kind: _collect(everything, kind) for kind in _KINDS}
     built_in = [plugin for plugin in everything if plugin.is_built_in]
@@ -95,7 +132,7 @@ def naming_plugins(extra: Sequence[object] = ()) -> Iterator[None]:
     except (RunError, UsageError, PlanError):
         raise
     except (Exception, SystemExit) as error:
-        names = [entry.module for entry in installed()] + list(map(_name, extra))
+        names = [entry.module for entry in installed()] + imported_names() + list(map(_name, extra))
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
             module = frame.f_globals.get("__name__", "")
             if any(module.partition(".")[0] == name.partition(".")[0] for name in names):
@@ -105,7 +142,14 @@ def naming_plugins(extra: Sequence[object] = ()) -> Iterator[None]:
 
 
 def _name(hooks: object) -> str:
+    if isinstance(item := _item(hooks), tuple(_KINDS.values())):
+        return f"{getattr(hooks, '__module__', '') if item is not hooks else 'given'}.{getattr(item, 'name', '')}"
     return str(getattr(hooks, "__name__", type(hooks).__module__))
+
+
+def _item(given: object) -> object:
+    """Returns what a decorator of `tocsin.plugin` has made of a function. Anything else is returned as it is."""
+    return getattr(given, "tocsin_plugin", given) if isfunction(given) else given
 
 
 @cache
@@ -115,7 +159,8 @@ def _package(distribution: Distribution | None) -> tuple[str, str]:
 
 
 def _register(hooks: object, name: str, package: str, version: str) -> Plugin:
-    """Calls each of a plugin's `register_*` hooks, and checks what it returns."""
+    """Calls each of a plugin's `register_*` hooks, checks what it returns, and adds its decorated functions."""
+    unhooked = [_item(each) for each in vars(hooks).values() if isfunction(each)] if ismodule(hooks) else [_item(hooks)]
     manager = pluggy.PluginManager("tocsin")
     manager.add_hookspecs(Hooks)
     offers: dict[str, list[Any]] = {}
@@ -126,7 +171,8 @@ def _register(hooks: object, name: str, package: str, version: str) -> Plugin:
         raise RunError(f"the plugin {name} failed to load: {error!r}") from error
     for kind, base in _KINDS.items():
         try:
-            offers[kind] = [item for items in getattr(manager.hook, f"register_{kind}")() for item in items]
+            offers[kind] = [_item(item) for items in getattr(manager.hook, f"register_{kind}")() for item in items]
+            offers[kind] += [item for item in unhooked if isinstance(item, base)]
             for item in offers[kind]:
                 if not isinstance(item, base) or not isinstance(getattr(item, "name", None), str):
                     raise TypeError(f"{item!r} is not an instance of {base.__name__} with a name")
@@ -138,12 +184,12 @@ def _register(hooks: object, name: str, package: str, version: str) -> Plugin:
 def _collect(plugins: Sequence[Plugin], kind: str) -> dict[str, Any]:
     """Returns the plugins' offers of one kind, by upper-case name. Those from outside Tocsin are wrapped in guards."""
     items: dict[str, Any] = {}
-    owners: dict[str, str] = {}
+    owners: dict[str, tuple[Plugin, Any]] = {}
     for plugin in plugins:
         for item in (item for item in plugin.offers[kind] if not replacement(plugin, kind, item, plugins)):
-            if (name := item.name.upper()) in items:
-                both = f"{owners[name]} and {plugin.name}"
-                raise RunError(f"the plugins {both} both have {item.name} among their {kind}: uninstall one")
+            owner, first = owners.setdefault(name := item.name.upper(), (plugin, item))
+            if first is not item:  # One that a second module has only imported is no rival.
+                both, remedy = f"{owner.name} and {plugin.name}", "uninstall" if plugin.package else "rename"
+                raise RunError(f"the plugins {both} both have {item.name} among their {kind}: {remedy} one")
             items[name] = item if plugin.is_built_in else guarded(item, plugin.name)
-            owners[name] = plugin.name
     return items

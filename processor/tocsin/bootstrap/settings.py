@@ -23,6 +23,7 @@ DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
 TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format", "idle_allowance", "warm_up")
 TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server", "system")
+LISTS = ("plugins",)
 DUMPS, RULES, SYSTEM = ("url", "link", "options"), ("actions",), ("pass_env",)
 EVERY_SINK = ("type", "limit", "dump_link", "renamed_from")
 """Tocsin reads these settings of every sink itself, and doesn't pass them to the sink's plugin."""
@@ -73,6 +74,11 @@ class Settings:
         from tocsin.kafka.client.msk_iam import with_iam_login
 
         return with_iam_login(_flatten(self.values["kafka"]), self.get("brokers") or "")
+
+    @property
+    def plugins(self) -> list[Path]:
+        """The files of plugins to load beside the installed ones."""
+        return list(self.values.get("plugins", ()))
 
     @property
     def registry(self) -> dict[str, Any]:
@@ -172,11 +178,37 @@ def load_without_secrets(file: Path | None, **flags: str | None) -> Settings:
     return _load(file, flags, needs_secrets=False)
 
 
-def _load(file: Path | None, flags: Mapping[str, str | None], needs_secrets: bool) -> Settings:
+def configured_plugins(file: Path | None) -> list[Path]:
+    """Returns the setting `plugins` alone, so that a command that needs no other isn't stopped by a wrong one."""
+    path, is_named = _located(file)
+    try:
+        values = _read(path) if is_named or path.exists() else {}
+    except UsageError:
+        if not path.is_file() or re.search(rb"^\s*plugins\s*=", path.read_bytes(), re.MULTILINE):
+            raise
+        values = {}
+    return _plugin_files(values, path)
+
+
+def _plugin_files(values: Mapping[str, Any], path: Path) -> list[Path]:
+    if (listed := os.environ.get(f"{_PREFIX}PLUGINS")) is not None:
+        return [Path(name.strip()) for name in listed.split(",") if name.strip()]
+    if not isinstance(names := values.get("plugins", []), list) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f'{path}: plugins is a list of files, such as ["model.py"]')
+    return [path.parent / name for name in names]
+
+
+def _located(file: Path | None) -> tuple[Path, bool]:
+    """Returns the settings' file, and whether the user has named it."""
     named = file or os.environ.get(f"{_PREFIX}CONFIG")
-    path = Path(named or DEFAULT_FILE)
-    values = _read(path) if named or path.exists() else {}
-    _check_known(values, (*TEXTS, *TABLES), f"{path}: there is no setting")
+    return Path(named or DEFAULT_FILE), bool(named)
+
+
+def _load(file: Path | None, flags: Mapping[str, str | None], needs_secrets: bool) -> Settings:
+    path, is_named = _located(file)
+    values = _read(path) if is_named or path.exists() else {}
+    _check_known(values, (*TEXTS, *LISTS, *TABLES), f"{path}: there is no setting")
+    values["plugins"] = _plugin_files(values, path)
     for name in TABLES:
         if not isinstance(values.setdefault(name, {}), dict):
             raise UsageError(f"{path}: {name} must be a table, [{name}]")

@@ -28,6 +28,7 @@ from tocsin.cli.commands.serve import mcp, serve
 from tocsin.cli.commands.status import status
 from tocsin.cli.commands.test import test
 from tocsin.cli.commands.verify import verify
+from tocsin.cli.plugin_option import add_plugin_option
 from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 
@@ -39,6 +40,7 @@ for command in (*_WRITING, *_RUNNING):
     commands.command()(command)
 for module in (alerts, rules, silences, dump, sinks, failed, dead_letters, reset):
     commands.add_typer(module.commands)
+add_plugin_option(commands)
 
 
 def _print_version(asked: bool) -> None:

@@ -31,8 +31,8 @@ def check(
     config: Config = None,
 ) -> None:
     """Show a plan's mistakes, or else its streams and rules."""
-    if app is None and (warm_up or brokers or config):
-        raise UsageError("--warm-up, --brokers and --config are for checking an edit: give --app too")
+    if app is None and (warm_up or brokers):
+        raise UsageError("--warm-up and --brokers are for checking an edit: give --app too")
     checked = load_plan(plan)
     edit = _describe_edit(checked, load_settings(config, brokers=brokers, app=app, warm_up=warm_up)) if app else []
     printing.say(*_describe(checked), *(_explain(checked) if explain else ()), *edit)

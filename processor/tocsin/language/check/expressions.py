@@ -30,7 +30,7 @@ from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree
 from tocsin.plugin import Aggregate, Fold, Function, Operands, Over, Sketch, Tally, Type
 
-_NO_SUCH_FUNCTION = "the manual's reference lists them all, and a plugin can add one"
+_NO_SUCH_FUNCTION = "the manual's reference lists them all; if it is your own, load its file with --plugin"
 _TEXT_SIZE = 32
 """A function's STRING result takes this many bytes in a binary layout, as in RQL."""
 
