@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
 from tocsin.backtest.wording import spell_length
+from tocsin.common.arguments import argument
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
@@ -114,5 +115,5 @@ def _moved_note(path: str | FileSet, source: Stream, order: TimeOrder) -> str:
         f"{path} is not in time order, so it was sorted: {order.moved:,} of its {order.records:,} records moved, "
         f"each having come after a newer one, by up to {spell_length(order.furthest)}. An app takes records as they "
         f"come, unless REORDER holds them (TIME {time} REORDER 10s). "
-        "--order file replays the file as it is written"
+        f"{argument('--order', 'file')} replays the file as it is written"
     )

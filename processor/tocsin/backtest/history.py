@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tocsin.columns import Key, taken, whole_array
+from tocsin.common.arguments import argument
 from tocsin.diagnostics.summary import ENGINE_SYMPTOMS, Summary, Symptom
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import UNDATED, Batch
@@ -154,7 +155,7 @@ class History(ABC):
         if not isinstance(summary, QuietSummary):
             self._note_episodes(episodes)
         if summary.records and not self.extent:
-            self.note("no record is in the range of --from and --to")
+            self.note(f"no record is in the range of {argument('--from')} and {argument('--to')}")
 
     def note(self, text: str) -> None:
         if text not in self.notes:

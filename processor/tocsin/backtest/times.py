@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Literal
 
 from tocsin.backtest.history import Period
+from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
 from tocsin.engine.backfill.suspensions import ALL
 from tocsin.language.check.conditions import parse_duration
@@ -46,10 +47,10 @@ def parse_moment(text: str, name: str) -> int:
 
 
 def parse_period(start: str | None, end: str | None) -> Period:
-    first = parse_moment(start or "start", "--from")
-    last = Period().end if end is None or end.lower() == "end" else parse_moment(end, "--to")
+    first = parse_moment(start or "start", argument("--from"))
+    last = Period().end if end is None or end.lower() == "end" else parse_moment(end, argument("--to"))
     if last <= first:
-        raise UsageError("--to must be later than --from")
+        raise UsageError(f"{argument('--to')} must be later than {argument('--from')}")
     return Period(first, last)
 
 

@@ -227,7 +227,8 @@ class Summary:
         The file or the plan is then the wrong one, and "no firings" would be a false comfort.
         """
         if 0 < self.records == self.counts[BAD_RECORDS]:
-            raise RunError("every record of the input was refused, for the reasons above")
+            hints = [watch.hint for watch in self.watches.values() if watch.symptom.name == "refused" and watch.hint]
+            raise RunError("; ".join(["every record of the input was refused", *hints[:1]]))
         for watch in self.misdeclared:
             raise RunError(f"no value of {watch.subject} fits the type that the plan declares; {watch.hint}")
 

@@ -32,6 +32,9 @@ class Mistake(Exception):
         self.message = message
         self.hint = hint
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.place, self.message, self.hint)
+
     def render(self, text: str, origin: str) -> str:
         """Returns the message, followed by the line of `text` with the place underlined, and the hint."""
         place = self.place
@@ -52,11 +55,22 @@ class Unexpected(Mistake):
 
 
 class PlanError(Exception):
-    """This error reports all the mistakes that were found in one text, in their order in it."""
+    """This error reports all the mistakes that were found in one text, in their order in it.
+
+    `line`, `column`, `message` and `hint` are those of the first. `origin` is the text's name, such as its path.
+    """
 
     def __init__(self, mistakes: Iterable[Mistake], text: str, origin: str) -> None:
         self.mistakes = sorted(mistakes, key=lambda mistake: (mistake.place.line, mistake.place.column))
         super().__init__("\n".join(mistake.render(text, origin) for mistake in self.mistakes))
+        first = self.mistakes[0]
+        self.line, self.column = first.place.line, first.place.column
+        self.message, self.hint = first.message, first.hint
+        self.origin, self._text = origin, text
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets the error come back from a pool of processes."""
+        return type(self), (self.mistakes, self._text, self.origin)
 
 
 def unknown(place: Place, message: str, word: str, known: Iterable[str]) -> Mistake:

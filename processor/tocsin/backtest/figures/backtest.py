@@ -26,6 +26,7 @@ from tocsin.backtest.history import History, Trial
 from tocsin.backtest.out_folder import OutFolder
 from tocsin.backtest.wording import counted
 from tocsin.columns import Key
+from tocsin.common.arguments import argument
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Fired
 from tocsin.engine.tables.lookalikes import DIFFERENCES, plain_spelling
@@ -162,11 +163,13 @@ class Backtest:
         for pages in self.pages.values():
             pages.finish(self.history.extent.last)
             if not (pages.is_complete or self.paging.is_asked_for):
-                self.history.note("the pages of a plan are not counted, as that would take a while: add --pages")
+                self.history.note(
+                    f"the pages of a plan are not counted, as that would take a while: add {argument('--pages', True)}"
+                )
             elif not pages.is_complete:
                 self.history.note(
                     "the pages of a plan are not counted, as it has too many reminders to follow: "
-                    "try a longer REPEAT, fewer combinations, or an earlier --to"
+                    f"try a longer REPEAT, fewer combinations, or an earlier {argument('--to')}"
                 )
         if self.main in self.pages:
             figures = self.pages[self.main].of_rules()

@@ -9,6 +9,7 @@ from io import BufferedReader, BytesIO
 from typing import Any
 
 from tocsin.backtest.figures.incidents import NOT_ENDED, WHOLE_KEY, Incident, Incidents
+from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.opening import open_input, read_rows
 from tocsin.files.inputs.rows import Rows
@@ -63,7 +64,9 @@ def _zone_of(plans: Sequence[Plan]) -> str | None:
     sources = (source for plan in plans for source in plan.sources)
     zones = {source.declared[source.time_field].field.zone for source in sources if source.time_field is not None}
     if len(zones) > 1:
-        raise UsageError("the plan's TIME fields differ in their ZONE: give --incidents-zone, such as UTC")
+        raise UsageError(
+            f"the plan's TIME fields differ in their ZONE: give {argument('--incidents-zone')}, such as UTC"
+        )
     return next(iter(zones), None)
 
 
@@ -74,7 +77,8 @@ def _table(plans: Sequence[Plan], columns: Mapping[str, str], zone: str | None, 
     try:
         [table] = check(f"DECLARE {fields} STREAM incidents TOPIC 'incidents'", plans[0].catalog).sources
     except PlanError:
-        raise UsageError(f"--incidents-zone takes a zone such as Europe/Berlin, and not {quote(str(zone))}") from None
+        name = argument("--incidents-zone")
+        raise UsageError(f"{name} takes a zone such as Europe/Berlin, and not {quote(str(zone))}") from None
     declared = (replace(d, field=replace(d.field, path=Path.of(columns[d.field.name]))) for d in table.declared)
     has_secrets = any(rule.stream.masked_keys for plan in plans for rule in plan.rules)
     return replace(table, declared=tuple(declared), is_table=True, has_secrets=has_secrets)

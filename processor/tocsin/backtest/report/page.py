@@ -10,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
 
 # The server's console has these styles and scripts too.
@@ -38,16 +39,23 @@ _SCRIPTS = (
 def require_writable(path: Path) -> None:
     """Raises UsageError now, rather than after a long read. The suffix keeps a slip from overwriting a plan or data."""
     if path.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--report takes a file that ends in .html, and not {path}")
+        raise UsageError(f"{argument('--report')} takes a file that ends in .html, and not {path}")
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise UsageError(f"can't write {path}: {'it is a folder' if path.is_dir() else 'check its folder'}")
 
 
 def write_page(path: Path, content: dict[str, Any]) -> None:
+    try:
+        path.write_text(page_html(content), encoding="utf-8", errors="replace", newline="\n")
+    except OSError as error:
+        raise UsageError(f"can't write {path}: {error.strerror}") from None
+
+
+def page_html(content: dict[str, Any]) -> str:
     style, script = bundle(_STYLES), bundle(_SCRIPTS)
     policy = f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}"
     data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
-    page = f"""<!doctype html>
+    return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
@@ -64,10 +72,6 @@ def write_page(path: Path, content: dict[str, Any]) -> None:
 </body>
 </html>
 """
-    try:
-        path.write_text(page, encoding="utf-8", errors="replace", newline="\n")
-    except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror}") from None
 
 
 def bundle(names: Sequence[str]) -> str:

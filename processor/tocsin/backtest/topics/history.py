@@ -12,6 +12,7 @@ from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
 from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.processes import start_processes
 from tocsin.backtest.topics.replayer import Answer, Job, ReadPosition
+from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Fired, Outputs
@@ -136,8 +137,8 @@ class TopicHistory(History):
             return retained
         if self._options.warm_up is None and self._warm_up == math.inf:
             self.note(
-                "all that is retained before --from is read to warm up, since the plan has an UNTIL, a variable, "
-                "a window of records or the like; --warm-up 1h, say, would read less"
+                f"all that is retained before {argument('--from')} is read to warm up, since the plan has an UNTIL, "
+                f"a variable, a window of records or the like; {argument('--warm-up', '1h')}, say, would read less"
             )
         starts, earliest = retained, self.period.start - self._warm_up - MINUTE
         if earliest > 0:

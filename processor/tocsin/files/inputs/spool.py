@@ -7,6 +7,7 @@ from os import SEEK_END
 from tempfile import SpooledTemporaryFile, gettempdir
 
 from tocsin.columns import Column
+from tocsin.common.arguments import argument
 from tocsin.common.errors import RunError
 
 _BYTES_IN_MEMORY = 4 * 2**20
@@ -33,7 +34,7 @@ class Spool(ExitStack):
             except OSError as error:
                 raise RunError(
                     f"can't keep the records in {gettempdir()} to put them in time order: {error.strerror}. "
-                    "Set TMPDIR to a folder with more room, or give --order file"
+                    f"Set TMPDIR to a folder with more room, or give {argument('--order', 'file')}"
                 ) from None
             run.append((start, self._file.tell() - start))
         return run

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
 from tocsin.engine.inputs.intake import Batch, from_file
 from tocsin.engine.inputs.tidying import refuse_unreadable
@@ -89,7 +90,8 @@ def _load(source: Source, path: str | FileSet, repeats: bool) -> Table:
             raise UsageError(f"{part}:{rows.lines[n]}: {reason}")
         records += zip(*rows.decoded.columns, strict=True)
         if len(records) * width > MOST_VALUES:
-            raise UsageError(f"{path} has over {MOST_VALUES:,} values to hold: give it as --input {source.name}=FILE")
+            given = argument("--input", "FILE", source.name)
+            raise UsageError(f"{path} has over {MOST_VALUES:,} values to hold: give it as {given}")
     if not records:
         raise UsageError(f"{path} has no records for {source.name}")
     return Table(records, repeats)

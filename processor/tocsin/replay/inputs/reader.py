@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 
+from tocsin.common.arguments import argument
 from tocsin.common.errors import RunError
 from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.client.message_columns import Messages
@@ -24,7 +25,7 @@ class RecordsGone(RunError):
     """Records were deleted while they were being read. The reader that raised this can't be used any more."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(f"{reason}: give a later --from")
+        super().__init__(f"{reason}: give a later {argument('--from')}")
         self.reason = reason
 
 

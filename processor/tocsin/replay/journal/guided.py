@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import takewhile
 
+from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
 from tocsin.engine.engine import Engine
 from tocsin.engine.tables.history import TableHistory
@@ -115,7 +116,8 @@ class GuidedPartition(JournalledPartition):
             if other and (ours.column_ids, list(ours.keys)) != (other.column_ids, list(other.keys)):
                 raise UsageError(
                     f"the app declared the table {name} with other fields, so its journal's rows don't fit: "
-                    f"declare it as the app did, give --input {name}=FILE, or leave out --app"
+                    f"declare it as the app did, give {argument('--input', 'FILE', name)}, "
+                    f"or leave out {argument('--app')}"
                 )
 
 

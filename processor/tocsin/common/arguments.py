@@ -1,0 +1,32 @@
+"""Messages name an argument as the caller knows it: as a flag on the command line, and as a keyword in Python."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_IN_PYTHON = ContextVar("in_python", default=False)
+_KEYWORDS = {"--from": "start", "--to": "end", "--input": "inputs"}
+"""Any other flag has a keyword of its own name."""
+
+
+@contextmanager
+def called_from_python() -> Iterator[None]:
+    """Has `argument` name keywords within this block, in this thread. It is also a decorator."""
+    token = _IN_PYTHON.set(True)
+    try:
+        yield
+    finally:
+        _IN_PYTHON.reset(token)
+
+
+def argument(flag: str, value: str | bool = "", of: str = "") -> str:
+    """Returns the flag or its keyword, for a message, with a value if one is given. True is the value of a switch.
+
+    `of` is the name that the value is for, as in `--input readings=FILE`.
+    """
+    if not _IN_PYTHON.get():
+        return flag if value in ("", True) else f"{flag} {of}{'=' if of else ''}{value}"
+    keyword = _KEYWORDS.get(flag) or flag.removeprefix("--").replace("-", "_")
+    if of:
+        return f"{keyword}={{{of!r}: ...}}"
+    return f"{keyword}={value!r}" if value else f"{keyword}="
