@@ -7,9 +7,9 @@ from random import Random
 import pytest
 from confluent_kafka import TopicPartition
 
-from tests.backtest.test_report import content
 from tests.support.command import write
 from tests.support.driver import built_in
+from tests.support.reports import content
 from tests.support.waiting import wait_for
 from tocsin.backtest.history import Period, Trial
 from tocsin.backtest.topics.history import Options, TopicHistory
