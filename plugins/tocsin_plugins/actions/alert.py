@@ -9,6 +9,7 @@ from typing import Any
 
 from tocsin.plugin import (
     SECOND,
+    SEVERITIES,
     Action,
     ArgumentError,
     Call,
@@ -30,7 +31,6 @@ from tocsin_plugins.actions._correlation import check_correlation, correlation_o
 from tocsin_plugins.actions._escalations import escalations_of
 from tocsin_plugins.actions._messages import check_message, message_of
 
-SEVERITIES = ("info", "warning", "error", "critical")
 _OWN_LABELS = ("app", "rule", "severity")
 _LABEL = "label."
 _RULES_IN_A_SUMMARY = 5

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tocsin.plugin import Route, SinkType, hookimpl, show
-from tocsin_plugins.actions.alert import SEVERITIES
+from tocsin.plugin import SEVERITIES, Route, SinkType, hookimpl, show
 
 _Value = str | int | bool
 _Names = str | Annotated[list[str], msgspec.Meta(min_length=1)]

@@ -11,7 +11,7 @@ from tocsin.control.rules import NOTE_LENGTH, Conflict, as_note
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.acknowledgements import MOST_EPISODES, Acknowledgement, AcknowledgementLog, Kind
 from tocsin.kafka.logs.tail import await_readers
-from tocsin.kafka.records.troubles import SEVERITIES
+from tocsin.kafka.records.troubles import TROUBLES
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 
@@ -57,7 +57,7 @@ class AlertCommands:
     def resolve(self, id: str, actor: str, note: str | None = None) -> AlertOutcome:
         """Asks the workers to end an alert's episode, or those of a group's members. It doesn't wait for them."""
         alert = self._find(id, actor, note)
-        if not alert.is_of_a_rule and alert.firing.rule in SEVERITIES:
+        if not alert.is_of_a_rule and alert.firing.rule in TROUBLES:
             raise UsageError(f"{alert} is one of the app's own troubles, which ends once it has gone: acknowledge it")
         if not (episodes := [alert] if alert.is_of_a_rule else [*alert.lost, *alert.members]):
             raise Conflict(f"{alert} has ended already, and its end is on its way")

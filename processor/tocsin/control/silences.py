@@ -12,7 +12,7 @@ from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.schedules import Schedule
 from tocsin.kafka.logs.silences import Silence, SilenceLog
 from tocsin.kafka.logs.tail import await_readers
-from tocsin.kafka.records.troubles import SEVERITIES
+from tocsin.kafka.records.troubles import TROUBLES
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.check.conditions import fault_of, suited_streams
@@ -100,7 +100,7 @@ class SilenceCommands:
         """Returns the names of the app's present rules that such a silence would apply to."""
         if rule is None and where is None:
             raise UsageError("say what to mute: a rule, a condition or both. The condition TRUE mutes everything")
-        if rule in SEVERITIES and where is None:
+        if rule in TROUBLES and where is None:
             return [rule]
         plan = self._rules.plan()
         rules = [found for found in plan.rules if rule in (None, found.name)]

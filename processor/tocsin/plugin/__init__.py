@@ -35,7 +35,7 @@ from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
 from tocsin.plugin._decoded import Decoded, Unreadable
 from tocsin.plugin._delivery import Destination, Notice, Pager, RateLimit, Reject, Retry, Services, Sink, SinkType
 from tocsin.plugin._documents import DocumentReader, members
-from tocsin.plugin._firing import Capture, Firing, Status
+from tocsin.plugin._firing import SEVERITIES, Capture, Firing, Status
 from tocsin.plugin._formats import DocumentFormat, Format, Use
 from tocsin.plugin._hooks import Hooks, hookimpl
 from tocsin.plugin._http import Endpoint, http_failure
@@ -87,6 +87,7 @@ __all__ = [
     "MINUTE",
     "MOST_ITEMS",
     "SECOND",
+    "SEVERITIES",
     "TIME_MAX",
     "TIME_MIN",
     "WHOLE_MAX",

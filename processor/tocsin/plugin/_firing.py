@@ -8,6 +8,8 @@ from tocsin.plugin._time import format_time
 from tocsin.plugin._values import Field
 
 Status = Literal["fired", "firing", "updated", "resolved"]
+SEVERITIES = ("info", "warning", "error", "critical")
+"""An alert has one of these severities. The least severe comes first."""
 
 
 @dataclass(slots=True)

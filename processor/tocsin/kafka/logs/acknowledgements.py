@@ -8,13 +8,13 @@ from typing import Any, Literal
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics.app_topics import Names
-from tocsin.plugin import Firing, format_time
+from tocsin.plugin import SEVERITIES, Firing, format_time
 from tocsin.schemas import avro
 
 MOST_EPISODES = 100_000
 """A reader remembers this many episodes. An older one counts as unacknowledged again."""
 _SECONDS_BETWEEN_CHECKS = 5.0
-_RANKS: dict[str | None, int] = {"info": 1, "warning": 2, "error": 3, "critical": 4}
+_RANKS: dict[str | None, int] = {severity: n for n, severity in enumerate(SEVERITIES, start=1)}
 
 Kind = Literal["ack", "resolve"]
 

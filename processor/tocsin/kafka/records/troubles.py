@@ -7,5 +7,6 @@ DELIVERY = "tocsin_delivery_failing"
 LAG = "tocsin_lag"
 SHUFFLE = "tocsin_shuffle_stalled"
 
-SEVERITIES = dict.fromkeys((GAP, DELIVERY, SHUFFLE), "critical")
-SEVERITIES |= dict.fromkeys((DEAD_LETTERS, PLUGIN, LAG), "error")
+TROUBLES = dict.fromkeys((GAP, DELIVERY, SHUFFLE), "critical")
+"""This has the severity of each."""
+TROUBLES |= dict.fromkeys((DEAD_LETTERS, PLUGIN, LAG), "error")

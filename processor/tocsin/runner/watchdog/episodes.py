@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tocsin.engine.outputs import Address, Fired
-from tocsin.kafka.records.troubles import SEVERITIES
+from tocsin.kafka.records.troubles import TROUBLES
 from tocsin.plugin import Firing, Status
 from tocsin.runner.watchdog.diagnosis import Trouble
 
@@ -57,5 +57,5 @@ def _fired(episode: Mapping[str, str], status: Status, wall: int) -> Fired:
     id, reason = (start, None) if status == "firing" else (f"{start}-end", "it has not shown for a while")
     firing = Firing(id, start, rule, "", key, 0, wall, status, {}, {"message": episode["message"]}, reason)
     # This is the stored form of an ALERT's effect.
-    payload = {"message": episode["message"], "severity": SEVERITIES[rule], "labels": key}
+    payload = {"message": episode["message"], "severity": TROUBLES[rule], "labels": key}
     return Fired(firing, [(address_of(episode["sink"]), payload)], listed=False)

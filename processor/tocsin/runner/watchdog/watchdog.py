@@ -20,7 +20,7 @@ from tocsin.delivery.sending.attempts import SET_ASIDE
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
-from tocsin.kafka.records.troubles import DELIVERY, SEVERITIES
+from tocsin.kafka.records.troubles import DELIVERY, TROUBLES
 from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
 from tocsin.runner.reading.tables import Tables
@@ -107,7 +107,7 @@ class Watchdog:
         """Returns the sinks that hear of a failing sink: `notify` or, if that is a route, those that it picks."""
         if not (notify := self._notify) or notify not in self._routes:
             return [address_of(notify)] if notify else []
-        labels = {"app": self._app.names.app, "rule": DELIVERY, "severity": SEVERITIES[DELIVERY]}
+        labels = {"app": self._app.names.app, "rule": DELIVERY, "severity": TROUBLES[DELIVERY]}
         return list(map(address_of, self._routes.choose(notify, labels)))
 
     def _leads(self, partitions: Mapping[int, Partition]) -> bool:
