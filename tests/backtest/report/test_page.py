@@ -49,7 +49,7 @@ def test_the_page_works_offline_and_keeps_text_as_text(run, tmp_path, tab, page)
     assert math.isclose(incident["width"], 3 * episode["width"], rel_tol=0.01)
     page.mouse.move(episode["x"] + episode["width"] / 2, focus["y"] + 20)
     assert page.locator(".clock").inner_text() == "2024-01-01 03:32:00"
-    assert page.locator(".legend b").all_inner_texts() == ["100", "100"]
+    assert page.locator(".tooltip b").all_inner_texts() == ["100", "100"]
 
     page.locator("table[aria-label=Incidents] tr", has_text="missed").click()
     assert "missed an incident that began at 2024-01-01 08:00:00" in page.locator(".heading").inner_text()

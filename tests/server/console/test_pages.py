@@ -129,7 +129,7 @@ def test_a_panel_has_an_address_follows_its_alert_and_draws_what_is_compared(ser
     expect(panel.locator(".legend").first.locator("span")).to_have_text(["smooth", "allowed", "allowed - 10"])
     expect(panel.locator(".legend")).to_have_text(["smoothallowedallowed - 10", "rpm"])
     panel.locator(".series").first.locator("circle").nth(2).hover(force=True)
-    expect(panel.locator(".legend").first.locator("b")).to_have_text(["95", "90", "80"])
+    expect(panel.locator(".tooltip b")).to_contain_text(["95", "90", "80"])
     link = page.url
     page.go_back()
     expect(panel).to_have_count(0)

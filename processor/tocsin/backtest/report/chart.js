@@ -69,51 +69,92 @@ function pointsOf(line, start) {
 }
 
 function rangeOf(lines) {
-  const values = lines.flatMap((line) => line.points.map(([, value]) => value)).filter((value) => value !== null);
-  return [Math.min(...values), Math.max(...values)];
+  let least = Infinity, most = -Infinity;
+  for (const [, value] of lines.flatMap((line) => line.points)) {
+    if (value !== null) [least, most] = [Math.min(least, value), Math.max(most, value)];
+  }
+  return [least, most];
 }
 
 // What a window takes in is worth drawing behind an average, and not behind a count or a rate.
 function linesOf(panel, start) {
-  const lines = panel.lines.map((line) => ({ ...line, points: pointsOf(line, start) }));
-  const front = lines.filter((line) => !line.behind).map((line, n) => ({ ...line, colour: `c${n}` }));
-  const [low, high] = rangeOf(front);
+  const lines = panel.lines.map((line) => {
+    const points = pointsOf(line, start), steps = points.slice(1).map(([time], n) => time - points[n][0]).sort((a, b) => a - b);
+    return { ...line, points, usualStep: steps[Math.floor(steps.length * 0.9)] ?? Infinity };
+  });
+  const front = lines.filter((line) => !line.behind && !line.other).map((line, n) => ({ ...line, colour: `c${n}` }));
+  const others = lines.filter((line) => !line.behind && line.other).map((line) => ({ ...line, colour: "other" }));
+  const [low, high] = rangeOf([...front, ...others]);
   const behind = lines.filter((line) => {
     const [least, most] = rangeOf([line]), room = (most - least) / 4;
-    return line.behind && least - room <= low && high <= most + room && most - least <= 12 * (high - low);
+    return line.behind && (line.other || (least - room <= low && high <= most + room && most - least <= 12 * (high - low)));
   });
-  return [...behind.map((line) => ({ ...line, colour: "behind" })), ...front];
+  return [...behind.map((line) => ({ ...line, colour: "behind" })), ...others, ...front];
 }
 
-// A line breaks at a NULL, and where records are missing.
-function drawLine(line, x, y) {
-  const steps = line.points.slice(1).map(([time], n) => time - line.points[n][0]).sort((a, b) => a - b);
-  const usual = steps[Math.floor(steps.length * 0.9)] ?? Infinity;
+// Returns the line's points in the view. `reach` has one more on each side, so that the line runs to the edges.
+function within(line, { start, end }) {
+  const count = (test) => line.points.findLastIndex(([time]) => test(time)) + 1;
+  const first = count((time) => time < start), stop = count((time) => time <= end);
+  return { ...line, points: line.points.slice(first, stop), reach: line.points.slice(Math.max(0, first - 1), stop + 1) };
+}
+
+// A line breaks at a NULL, and where records are missing. A dot is a record, so a thinned line has none.
+function drawLine(line, x, y, isThinned) {
   let path = "", last = null;
-  for (const [time, value] of line.points) {
+  for (const [time, value] of line.reach) {
     if (value !== null) {
-      const joined = last !== null && (line.truth || time - last <= 5 * usual || x(time) - x(last) < 6);
+      const joined = last !== null && (line.truth || time - last <= 5 * line.usualStep || x(time) - x(last) < 6);
       const across = x(time).toFixed(1), up = y(value).toFixed(1);
       path += !joined ? `M${across} ${up}h0` : line.truth ? `H${across}V${up}` : `L${across} ${up}`;
     }
     last = value === null ? null : time;
   }
-  const dotted = line.points.length <= 70 && !line.behind ? line.points.filter(([, value]) => value !== null) : [];
+  const dotted = line.points.length <= 70 && !line.behind && !isThinned ? line.points.filter(([, value]) => value !== null) : [];
   return svg("g", { class: `series ${line.colour}${line.points.length > 500 ? " dense" : ""}` },
     svg("path", { d: path }),
     dotted.map(([time, value]) => svg("circle", { cx: x(time), cy: y(value), r: 2.2 })));
 }
 
-function drawLimits(limits, y, width) {
-  return limits.map((limit) => svg("line", {
-    class: `limit ${limit.clause.toLowerCase()}`, x1: LEFT, x2: width - RIGHT, y1: y(limit.value), y2: y(limit.value),
-  }));
+const limitKind = (limit) => `${limit.clause.toLowerCase()}${limit.other ? " other" : ""}`;
+
+// A threshold's value stands at its right end, unless another's is in the way.
+function drawLimits(limits, y, left, right) {
+  const taken = [];
+  return limits.map((limit) => {
+    const up = y(limit.value), place = [up - 4, up + 13].find((each) => each > 9 && taken.every((other) => Math.abs(other - each) > 11));
+    if (place) taken.push(place);
+    return [
+      svg("line", { class: `limit ${limitKind(limit)}`, x1: left, x2: right, y1: up, y2: up }),
+      place && svg("text", { class: `tag end ${limitKind(limit)}`, x: right - 2, y: place }, spellNumber(limit.value, limit.converted)),
+    ];
+  }).reverse();
 }
 
-function drawPanel(chart, panel, width, height, isLast) {
-  const lines = linesOf(panel, chart.start), truth = lines.every((line) => line.truth);
-  const x = scale(chart.start, chart.end, LEFT, width - RIGHT), lanes = isLast ? chart.lanes ?? [] : [];
-  const limits = panel.limits.map((limit) => limit.value), [least, most] = rangeOf(lines);
+// JavaScript spells a float with the fewest digits that are exact. A long number of another type was rounded to become one.
+function spellNumber(value, converted) {
+  const digits = value.toExponential().replace(/e.*|\D/g, "").length;
+  return `${converted && (digits > 15 || Math.abs(value) >= 2 ** 53) ? "≈" : ""}${value}`;
+}
+
+const spellReading = (line, value) => (value === null ? "NULL" : line.truth ? `${!!value}` : spellNumber(value, line.converted));
+
+function drawMarks(chart, view, x, height, right, isFirst) {
+  const marks = [{ at: chart.focus ?? null, kind: chart.kind }, ...(chart.marks ?? [])];
+  return marks.filter(({ at }) => at !== null && view.start <= at && at <= view.end).map(({ at, label, kind }, n) => {
+    const isLate = x(at) > right * 0.7;
+    return [
+      svg("line", { class: `focus ${kind}`, x1: x(at), x2: x(at), y1: 0, y2: height }),
+      label && isFirst && svg("text", { class: `tag ${kind}${isLate ? " end" : ""}`, x: x(at) + (isLate ? -5 : 5), y: 12 + 13 * n }, label),
+    ];
+  });
+}
+
+function drawPanel(chart, panel, view, { width, left, right, height }, isFirst, isLast) {
+  const lines = panel.lines.map((line) => within(line, view)), truth = lines.every((line) => line.truth);
+  const x = scale(view.start, view.end, left, right), lanes = isLast ? chart.lanes ?? [] : [];
+  const limits = panel.limits.map((limit) => limit.value);
+  const [least, most] = rangeOf(lines.map((line) => (line.points.length > 1 ? line : { points: line.reach })));
   let [low, high] = truth ? [0, 1] : [Math.min(least, ...limits), Math.max(most, ...limits)];
   if (low > high) [low, high] = [0, 1];
   const room = (high / 2 - low / 2) * (truth ? 0.5 : 0.14) || Math.abs(low) / 10 || 1;
@@ -121,40 +162,34 @@ function drawPanel(chart, panel, width, height, isLast) {
   const [floor, ceiling] = [Math.max(low - room, -Number.MAX_VALUE), Math.min(high + room, Number.MAX_VALUE)];
   const y = scale(floor, ceiling, plotHeight, 0);
   const ticks = truth ? [[0, "false"], [1, "true"]] : valueTicks(floor, ceiling, Math.round(height / 40));
-  const axis = timeAxis(x, chart.start, chart.end, width, 0, bottom, chart.by_index ? indexTicks : timeTicks);
-  const cursor = svg("line", { class: "cursor", y1: 0, y2: bottom, visibility: "hidden" });
-  const picture = svg("svg", { width, height: bottom + (isLast ? 22 : 2), role: "img", "aria-label": lines.map((l) => l.name).join(", ") },
+  const axis = timeAxis(x, view.start, view.end, width, 0, bottom, chart.by_index ? indexTicks : timeTicks);
+  const inView = (lane) => lane.spans.filter(([start, end]) => start <= view.end && view.start <= end)
+    .map(([start, end]) => [Math.max(start, view.start), Math.min(end, view.end)]);
+  const frame = { x: left - 3, y: -3, width: right - left + 6, height: plotHeight + 6 };
+  return svg("svg", { width, height: bottom + (isLast ? 22 : 2), role: "img", "aria-label": lines.map((line) => line.name).join(", ") },
     ticks.map(([value, label]) => [
-      svg("line", { class: "grid", x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) }),
-      svg("text", { class: "tick end", x: LEFT - 8, y: y(value) + 4 }, label),
+      svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
+      svg("text", { class: "tick end", x: left - 8, y: Math.max(9, y(value) + 4) }, label),
     ]),
     axis.map(([grid, label]) => [grid, isLast && label]),
     (chart.lanes ?? []).filter((lane) => lane.kind !== "baseline").reverse()
-      .map((lane) => lane.spans.map((span) => band(x, span, 0, plotHeight, `wash ${lane.kind}`))),
+      .map((lane) => inView(lane).map((span) => band(x, span, 0, plotHeight, `wash ${lane.kind}`))),
     lanes.map((lane, n) => [
-      svg("text", { class: "tick end", x: LEFT - 8, y: plotHeight + 16 * n + 17 }, lane.name),
-      band(x, [chart.start, chart.end], plotHeight + 16 * n + 8, 10, "lane"),
-      lane.spans.map((span) => band(x, span, plotHeight + 16 * n + 8, 10, `mark ${lane.kind}`, 2.5)),
+      svg("text", { class: "tick end", x: left - 8, y: plotHeight + 16 * n + 17 }, lane.name),
+      band(x, [view.start, view.end], plotHeight + 16 * n + 8, 10, "lane"),
+      inView(lane).map((span) => band(x, span, plotHeight + 16 * n + 8, 10, `mark ${lane.kind}`, 2.5)),
     ]),
-    lines.map((line) => drawLine(line, x, y)),
-    drawLimits(panel.limits, y, width),
-    chart.focus !== null && chart.start <= chart.focus && chart.focus <= chart.end &&
-      svg("line", { class: `focus ${chart.kind}`, x1: x(chart.focus), x2: x(chart.focus), y1: 0, y2: plotHeight }),
-    least > most && svg("text", { class: "tick middle", x: (LEFT + width) / 2, y: plotHeight / 2 }, "no values"),
-    cursor);
-  const readings = lines.map(() => html("b"));
-  const legend = html("div", { class: "legend" },
-    lines.map((line, n) => html("span", {}, html("i", { class: `swatch ${line.colour}` }), line.name, readings[n])),
-    panel.limits.map((limit) => html("span", {}, html("i", { class: `swatch ${limit.clause.toLowerCase()}` }), limit.label)));
+    // An inner picture clips the lines.
+    svg("svg", { ...frame, viewBox: Object.values(frame).join(" ") }, lines.map((line) => drawLine(line, x, y, !!chart.thinned))),
+    drawLimits(panel.limits, y, left, right),
+    drawMarks(chart, view, x, plotHeight, right, isFirst),
+    least > most && svg("text", { class: "tick middle", x: (left + right) / 2, y: plotHeight / 2 }, chart.blank ?? "no values"));
+}
 
-  function point(time) {
-    fill(cursor, { x1: x(time ?? 0), x2: x(time ?? 0), visibility: time === null ? "hidden" : "visible" }, []);
-    lines.forEach((line, n) => {
-      const value = time === null ? undefined : nearest(line.points, time)?.[1];
-      readings[n].textContent = value === undefined ? "" : value === null ? "NULL" : line.truth ? !!value : value;
-    });
-  }
-  return { node: html("div", { class: "panel" }, legend, picture), point, points: lines.at(-1).points };
+function drawLegend({ lines, limits }) {
+  const entry = (kind, text) => html("span", {}, html("i", { class: `swatch ${kind}` }), text);
+  return html("div", { class: "legend" },
+    lines.map((line) => entry(line.colour, line.name)), limits.map((limit) => entry(limitKind(limit), limit.label)));
 }
 
 function nearest(points, time) {
@@ -162,18 +197,56 @@ function nearest(points, time) {
   return points.reduce((best, point) => (best && distance(best) <= distance(point) ? best : point), null);
 }
 
+// Says what the lines and lanes leave out. Zooming in brings none of it back.
+function fidelityOf(chart) {
+  const records = `${chart.records?.toLocaleString("en")} record${chart.records === 1 ? "" : "s"}`;
+  return [
+    chart.thinned ? `Thinned from ${records} to the least and greatest value of each ${chart.thinned.unit}.`
+      : chart.records && `Every record is drawn (${chart.records.toLocaleString("en")}).`,
+    chart.lanes?.some((lane) => lane.joined) && "Episodes that are close together are joined.",
+  ].filter(Boolean).join(" ");
+}
+
+// Thinning keeps different records of each line, so a value that is from another time than `at` has its own.
+function tooltipOf(chart, lines, at) {
+  return [
+    html("p", {}, placeOn(chart, at)),
+    ...lines.filter((line) => line.points.length).map((line) => {
+      const [time, value] = nearest(line.points, at);
+      return html("div", {}, html("span", {}, html("i", { class: `swatch ${line.colour}` }), line.name),
+        html("b", {}, spellReading(line, value)), time !== at && html("small", {}, `at ${placeOn(chart, time)}`));
+    }),
+  ];
+}
+
 // `onPoint` hears of the time under the pointer, and `onPick` of a click, with the time that a pixel takes.
-function drawChart(chart, width, onPoint, onPick) {
-  const height = [0, 290, 170][chart.panels.length] ?? 120;
-  const panels = chart.panels.map((panel, n) => drawPanel(chart, panel, width, height, n === chart.panels.length - 1));
-  const node = html("div", { class: "chart" }, panels.map((panel) => panel.node));
-  const timeOf = (event) =>
-    scale(LEFT, width - RIGHT, chart.start, chart.end)(event.clientX - node.getBoundingClientRect().left);
-  const point = (time) => [onPoint, ...panels.map((panel) => panel.point)].forEach((follow) => follow(time));
-  node.addEventListener("pointermove", (event) => point(nearest(panels[0].points, timeOf(event))?.[0] ?? null));
-  node.addEventListener("pointerleave", () => point(null));
-  node.addEventListener("click", (event) => onPick(timeOf(event), (chart.end - chart.start) / width));
-  return node;
+// `view` gets the `start` and `end` of what is shown. Pass the same object again to keep the zoom.
+function drawChart(chart, width, onPoint, onPick, view = {}) {
+  const isNarrow = width < 480, left = isNarrow ? LEFT - 10 : LEFT, right = width - (isNarrow ? 4 : RIGHT);
+  const size = { width, left, right, height: [0, isNarrow ? 220 : 290, 170][chart.panels.length] ?? 120 };
+  const panels = chart.panels.map((panel) => ({ ...panel, lines: linesOf(panel, chart.start), picture: html("div") }));
+  const [cursor, tooltip] = ["cursor", "tooltip"].map((name) => html("div", { class: `${name} on-screen`, hidden: "" }));
+  const plots = html("div", { class: "plots" },
+    panels.map((panel) => html("div", { class: "panel" }, drawLegend(panel), panel.picture)), cursor, tooltip);
+
+  function point(time, down) {
+    const lines = time === null ? [] : panels.flatMap((panel) => panel.lines.map((line) => within(line, view)));
+    const lead = lines.find((line) => line.colour === "c0" && line.points.length) ?? lines.find((line) => line.points.length);
+    const at = lead ? nearest(lead.points, time)[0] : null;
+    onPoint(at);
+    cursor.hidden = tooltip.hidden = at === null;
+    if (at === null) return;
+    tooltip.replaceChildren(...tooltipOf(chart, lines, at));
+    const across = scale(view.start, view.end, left, right)(at), top = panels[0].picture.offsetTop;
+    const { offsetWidth: wide, offsetHeight: tall } = tooltip, beside = across + 14 + wide <= width ? across + 14 : across - 14 - wide;
+    Object.assign(cursor.style, { left: `${across}px`, top: `${top}px` });
+    Object.assign(tooltip.style, { left: `${Math.max(0, beside)}px`, top: `${Math.max(0, down - tall - 24)}px` });
+  }
+
+  const draw = () => panels.forEach((panel, n) =>
+    panel.picture.replaceChildren(drawPanel(chart, panel, view, size, n === 0, n === panels.length - 1)));
+  const controls = zoomable(plots, chart, view, size, { draw, point, pick: onPick });
+  return html("div", { class: "chart" }, plots, html("div", { class: "footer" }, html("p", { class: "fidelity" }, fidelityOf(chart)), controls));
 }
 
 function drawTimeline({ start, step, rows, incidents }, width) {

@@ -41,7 +41,8 @@ def draw(backtest: Backtest, specs: Sequence[ChartSpec], summary: Summary) -> li
     for spec, trace in zip(specs, traces, strict=True):
         key = watched_key(trial.plan.masker, spec.rule.stream, spec.values)
         wanted.setdefault(spec.rule, {}).setdefault(key, []).append(trace)
-    tracer = Tracer(trial.plan, panels, wanted)
+    drawn = {rule: [line.expression for panel in own for line in panel.lines.values()] for rule, own in panels.items()}
+    tracer = Tracer(trial.plan, drawn, wanted)
     by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in specs if s.kind == "firing"}
     firings: dict[ChartSpec, Firing] = {}
     only = None if summary.counts[OVER_A_CAP] else _keys_that_matter(trial.plan, wanted)
@@ -52,9 +53,11 @@ def draw(backtest: Backtest, specs: Sequence[ChartSpec], summary: Summary) -> li
                 firings.setdefault(found, firing)
     changes = {(c.rule, tuple(c.key.values()), c.episode[0], c.now is None): c for c in backtest.changes}
     charts = []
+    subjects: dict[tuple[str, KeyValues], int] = {}
     for spec, trace in zip(specs, traces, strict=True):
         change = changes.get((spec.label, spec.values, spec.episode[0], spec.kind == "removed"))
         values = {"panels": _panels(panels[spec.rule], trace), "details": details(firings.get(spec))}
+        values |= trace.thinning() | {"subject": subjects.setdefault((spec.label, spec.values), len(subjects))}
         charts.append(_caption(backtest, spec, change) | _spans_of(backtest, spec, trace, tracer) | values)
     return charts
 
@@ -78,8 +81,9 @@ def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) 
 
 def details(firing: Firing | None) -> list[tuple[str, str]]:
     """Returns the firing's annotations and fields as text, to show beside its chart."""
-    values = [*firing.annotations.items(), *firing.record.items()][:_MOST_DETAILS] if firing else []
-    return [(name, shorten(f"{value:.8g}" if isinstance(value, float) else show(value))) for name, value in values]
+    values = [*firing.annotations.items(), *firing.record.items()] if firing else []
+    left_out = [("not shown", counted(len(values) - _MOST_DETAILS, "more field"))] if values[_MOST_DETAILS:] else []
+    return [(name, shorten(show(value))) for name, value in values[:_MOST_DETAILS]] + left_out
 
 
 def shorten(text: str) -> str:

@@ -2,7 +2,7 @@
 
 const GROUPS = { whole: "Whole history", missed: "Missed incidents", firing: "Firings", removed: "Only in the other plan" };
 const stage = html("div", { class: "stage" }), buttons = [];
-let current = 0;
+let current = content.opens_on ?? 0, stageView = {};
 
 function drawList() {
   const manyRules = new Set(content.charts.map((chart) => chart.rule)).size > 1;
@@ -28,15 +28,15 @@ function drawList() {
 
 // A click near a firing in a wider chart leads to that firing's own.
 function pick(time, pixel) {
-  const { rule, key } = content.charts[current];
+  const { subject } = content.charts[current];
   const others = content.charts.map((chart, n) => [chart.focus, n])
-    .filter(([focus, n]) => focus !== null && content.charts[n].rule === rule && content.charts[n].key === key);
+    .filter(([focus, n]) => focus !== null && content.charts[n].subject === subject);
   const [focus, n] = nearest(others, time) ?? [];
   if (Math.abs(focus - time) < 15 * pixel) show(n);
 }
 
 // Returns the nodes that show a chart, with its heading and details. The stage has one chart, and a print has all.
-function viewOf(chart, width, onPick) {
+function viewOf(chart, width, onPick, view) {
   const clock = html("span", { class: "clock" }), follow = (time) => (clock.textContent = placeOn(chart, time));
   const verb = { firing: "fired at", removed: "would no longer fire at", missed: "missed an incident that began at" };
   return [
@@ -45,15 +45,19 @@ function viewOf(chart, width, onPick) {
       html("span", { class: "about" }, [chart.time && `${verb[chart.kind]} ${plainTime(chart.time)}`, chart.about, chart.change].filter(Boolean).join(" · ")),
       (chart.badges ?? []).map(badge)),
     html("div", { class: "condition" }, html("code", {}, chart.text), clock),
-    drawChart(chart, width, follow, onPick),
+    drawChart(chart, width, follow, onPick, view),
     html("dl", {}, chart.details.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),
   ];
 }
 
+function widthWithin(node) {
+  const { paddingLeft, paddingRight } = getComputedStyle(node);
+  return Math.max(240, node.clientWidth - parseFloat(paddingLeft) - parseFloat(paddingRight));
+}
+
 function show(n) {
+  if (n !== current) stageView = {};
   current = n;
   buttons.forEach((button, other) => button.setAttribute("aria-current", other === n));
-  const { paddingLeft, paddingRight } = getComputedStyle(stage);
-  const width = Math.max(280, stage.clientWidth - parseFloat(paddingLeft) - parseFloat(paddingRight));
-  stage.replaceChildren(...viewOf(content.charts[n], width, pick));
+  stage.replaceChildren(...viewOf(content.charts[n], widthWithin(stage), pick, stageView));
 }

@@ -20,7 +20,7 @@ SHARED_STYLES = (
     "explorer.css",
     "chart.css",
 )
-SHARED_SCRIPTS = ("chart.js",)
+SHARED_SCRIPTS = ("chart.js", "zoom.js")
 
 _STYLES = (
     *SHARED_STYLES,

@@ -2,18 +2,19 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import Watch, Watches, Witness
-from tocsin.backtest.report.panels import Panel
+from tocsin.backtest.wording import spell_length
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules.firing import RuleState
+from tocsin.language.model.expressions import Expression
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import MILLISECOND
@@ -26,18 +27,26 @@ Extremes = tuple[tuple[float, int], tuple[float, int]]
 
 @dataclass
 class Trace:
-    """A trace keeps the extremes of several lines over [start, end], in equal buckets."""
+    """A trace keeps several lines over [start, end]: all of a few records, or else the extremes of equal buckets."""
 
     start: int
     end: int
     buckets: int
     extremes: dict[tuple[int, int], Extremes | None] = field(default_factory=dict)
     """These are by line and bucket. They are None where there were only NULLs."""
+    records: int = 0
+    rows: list[tuple[Any, ...]] = field(default_factory=list)
+    """These are the records, each with its time first, as long as they take no more room than the extremes could."""
+
+    @property
+    def is_thinned(self) -> bool:
+        return self.records > 2 * self.buckets
 
     def add(self, times: Sequence[int], columns: Sequence[Sequence[Any]]) -> None:
         """Adds a column of values for each line. The times must be in order."""
         length = self.end - self.start + 1
         first, stop = bisect_left(times, self.start), bisect_left(times, self.end + 1)
+        self._count(stop - first, zip(times[first:stop], *(column[first:stop] for column in columns), strict=True))
         while first < stop:
             bucket = (times[first] - self.start) * self.buckets // length
             after = bisect_left(times, self.start - (-(bucket + 1) * length // self.buckets), first, stop)
@@ -46,41 +55,67 @@ class Trace:
                 known = [value for value in values if value is not None] if None in values else values
                 peaks = (min(known), max(known)) if known else ()
                 dated = [(value, times[first + values.index(value)]) for value in peaks]
-                self.merge((line, bucket), (dated[0], dated[1]) if dated else None)
+                self._merge((line, bucket), (dated[0], dated[1]) if dated else None)
             first = after
 
-    def merge(self, place: tuple[int, int], new: Extremes | None) -> None:
+    def absorb(self, other: "Trace") -> None:
+        """Adds what a trace of the same lines and buckets has seen."""
+        self._count(other.records, other.rows)
+        for place, found in other.extremes.items():
+            self._merge(place, found)
+
+    def take(self) -> "Trace":
+        """Returns what the trace has seen, and leaves it empty."""
+        taken = replace(self)
+        self.extremes, self.records, self.rows = {}, 0, []
+        return taken
+
+    def thinning(self) -> dict[str, Any]:
+        """Returns the part of a chart's JSON that says how many records there were, and how they were thinned."""
+        step = (self.end - self.start + 1) / self.buckets
+        thinned = {"step": step / MILLISECOND, "unit": spell_length(step)} if self.is_thinned else None
+        return {"records": self.records, "thinned": thinned}
+
+    def _count(self, records: int, rows: Iterable[tuple[Any, ...]]) -> None:
+        self.records += records
+        self.rows = [] if self.is_thinned else sorted([*self.rows, *rows], key=itemgetter(0))
+
+    def _merge(self, place: tuple[int, int], new: Extremes | None) -> None:
         old = self.extremes.get(place)
         self.extremes[place] = (min(old[0], new[0]), max(old[1], new[1])) if old and new else old or new
 
     def points(self, line: int) -> list[float | None]:
         """Returns the line as a flat list, in which milliseconds from the start alternate with values."""
         points: list[float | None] = []
+        if not self.is_thinned:
+            return [_short(n) for row in self.rows for n in ((row[0] - self.start) / MILLISECOND, row[1 + line])]
         for bucket in (bucket for bucket in range(self.buckets) if (line, bucket) in self.extremes):
             if (found := self.extremes[line, bucket]) is None:
                 points += [points[-2], None] if points and points[-1] is not None else []
             for value, time in sorted(set(found or ()), key=itemgetter(1)):
-                points += [_short((time - self.start) / MILLISECOND, 15), _short(value, 8)]
+                points += [_short((time - self.start) / MILLISECOND), _short(value)]
         return points
 
 
-def _short(number: float, digits: int) -> float:
-    rounded = float(f"{number:.{digits}g}")
-    return int(rounded) if rounded.is_integer() and abs(rounded) < 1e15 else rounded
+def _short(number: float | None) -> float | None:
+    """Returns the same number, in the form that JSON spells most briefly."""
+    return int(number) if number is not None and abs(number) < 1e15 and number == int(number) else number
 
 
 class Tracer:
-    """This probe fills traces with the lines of their rules' panels."""
+    """This probe fills traces with the values of their rules' lines."""
 
     def __init__(
-        self, plan: Plan, panels: Mapping[Rule, Sequence[Panel]], traces: Mapping[Rule, Mapping[KeyValues, list[Trace]]]
+        self,
+        plan: Plan,
+        lines: Mapping[Rule, Sequence[Expression]],
+        traces: Mapping[Rule, Mapping[KeyValues, list[Trace]]],
     ) -> None:
         self.ends: dict[tuple[str, str, KeyValues, int], int] = {}
         """This has the ends of episodes whose rules report none, by stream, rule, key and start."""
         self._traces = traces
         self._all = [trace for by_key in traces.values() for some in by_key.values() for trace in some]
         self._rows: defaultdict[tuple[Rule, KeyValues], list[tuple[Any, ...]]] = defaultdict(list)
-        lines = {rule: [line.expression for panel in panels[rule] for line in panel.lines.values()] for rule in traces}
         self._watches = Watches([Watch(plan.masker, rule, rule.stream, traces[rule], lines[rule]) for rule in traces])
         self.plan = self._watches.added_to(plan)
         self._opened: dict[tuple[Rule, KeyValues], int] = {}
@@ -94,13 +129,12 @@ class Tracer:
     def findings(self) -> Any:
         for rule, key in self._rows:
             self._flush(rule, key)
-        return [dict(trace.extremes) for trace in self._all], self.ends
+        return [trace.take() for trace in self._all], self.ends
 
     def absorb(self, findings: Any) -> None:
         self.ends |= findings[1]
-        for trace, extremes in zip(self._all, findings[0], strict=True):
-            for place, found in extremes.items():
-                trace.merge(place, found)
+        for trace, found in zip(self._all, findings[0], strict=True):
+            trace.absorb(found)
 
     def _witness(self, watch: Watch, state: RuleState) -> Witness:
         rule, width = watch.rule, len(watch.stream.keys)

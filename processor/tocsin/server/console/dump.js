@@ -31,7 +31,7 @@ export function dumpOf(file, episode, signal) {
       episode && firing.episode !== episode && trouble("this is the dump of another firing, which has the same file"),
       chart, records(dump));
     const follow = (at) => (clock.textContent = placeOn(dump.chart, at));
-    const draw = () => dump.chart && put(chart, drawChart(dump.chart, chart.clientWidth, follow, () => {}));
+    const view = {}, draw = () => dump.chart && put(chart, drawChart(dump.chart, chart.clientWidth, follow, () => {}, view));
     addEventListener("resize", draw, { signal });
     draw();
   }
