@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.driver import Driver, built_in
 from tests.support.local_worker import LocalWorker
+from tests.support.queried import Queried
 from tocsin.common.errors import RunError, UsageError
 from tocsin.control.alerts import AlertCommands
 from tocsin.control.open_alerts import OpenAlert, alerts_of, find_alert
@@ -83,7 +84,7 @@ def test_a_prefix_of_two_alerts_names_both():
         id: OpenAlert(Firing(id, id, "r", "s", {"k": id[-1]}, 0, 0, "firing", {})) for id in ("abcdef1", "abcdef2")
     }
     with pytest.raises(UsageError, match="abcdef1 is r for k=1; abcdef2 is r for k=2"):
-        find_alert(None, Names("app"), alerts, "abcdef")
+        find_alert(None, Names("app"), lambda _: alerts, "abcdef")
 
 
 def test_an_app_that_may_not_create_the_topic_runs_and_has_no_acknowledgements(monkeypatch, caplog):
@@ -149,8 +150,12 @@ def test_a_member_acknowledges_its_group_and_a_group_resolves_its_members(monkey
     driver.feed([("a", 1, "north", 1), ("b", 2, "north", 1), ("c", 3, "south", 1)]).checkpoint()
     groups = {firing.key["site"]: firing.id for firing in correlated(0)}
     state = driver.store | correlator.changes()
-    monkeypatch.setattr("tocsin.control.alerts.open_alerts", lambda *_: alerts_of([state], built_in()))
+    monkeypatch.setattr("tocsin.control.alerts.alert_records", lambda *_: [state])
     (a, b, c), alerts = (firing.id for firing in driver.firings), started(keys="")[1]
+    for id, in_groups, members in [(a, "north", []), (c, "south", []), (groups["north"], "north", [a, b])]:
+        [(episode, found)] = alerts_of([state], built_in(), id[:6]).items()
+        assert (episode, [group.firing.id for group in found.groups]) == (id, [groups[in_groups]])
+        assert sorted(member.firing.id for member in found.members) == sorted(members)
 
     alerts.acknowledge(c, "bob")
     assert alerts.acknowledge(groups["south"], "ann").duplicate
@@ -168,3 +173,11 @@ def test_a_member_acknowledges_its_group_and_a_group_resolves_its_members(monkey
     driver.advance(4)
     ends = {(firing.episode, firing.status, firing.reason) for firing in correlated(100)}
     assert ends == {(groups["north"], "resolved", "resolved by ann")}
+
+
+def test_an_episode_that_a_later_block_has_ended_is_not_found_and_the_view_has_the_highest_severity():
+    app = Queried(SOURCE + HIGH).commit(("a", "north", 1), ("b", "north", 1)).commit(("a", "north", 0))
+    ended, still_open = (firing.id for firing in app.driver.firings[:2])
+    assert alerts_of([app.driver.store], built_in(), ended[:6]) == {}
+    assert alerts_of([app.driver.store], built_in(), still_open[:6])[still_open].severity == "error"
+    assert app.rows("SELECT id, severity FROM alerts") == [(still_open, "error")]

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
-from tocsin.control.open_alerts import OpenAlert, find_alert, open_alerts, prefix_of
+from tocsin.control.open_alerts import OpenAlert, alert_records, alerts_of, find_alert, prefix_of
 from tocsin.control.rules import NOTE_LENGTH, Conflict, as_note
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.acknowledgements import MOST_EPISODES, Acknowledgement, AcknowledgementLog, Kind
@@ -51,12 +52,12 @@ class AlertCommands:
         That holds for every delivery that begins after this returns. An alert's group is acknowledged with it, since
         that is what pages.
         """
-        alert = self._find(id, actor, note)
+        alert = self._find(id, actor, note, with_members=False)
         return self._store(alert, "ack", list(dict.fromkeys([*alert.groups, alert])), actor, note)
 
     def resolve(self, id: str, actor: str, note: str | None = None) -> AlertOutcome:
         """Asks the workers to end an alert's episode, or those of a group's members. It doesn't wait for them."""
-        alert = self._find(id, actor, note)
+        alert = self._find(id, actor, note, with_members=True)
         if not alert.is_of_a_rule and alert.firing.rule in TROUBLES:
             raise UsageError(f"{alert} is one of the app's own troubles, which ends once it has gone: acknowledge it")
         if not (episodes := [alert] if alert.is_of_a_rule else [*alert.lost, *alert.members]):
@@ -71,7 +72,7 @@ class AlertCommands:
         """Returns the acknowledgement that counts for each episode, oldest first. Some may have ended."""
         return dict(with_retries(self._log.catch_up).by_episode)
 
-    def _find(self, id: str, actor: str, note: str | None) -> OpenAlert:
+    def _find(self, id: str, actor: str, note: str | None, with_members: bool) -> OpenAlert:
         prefix_of(id, self._names.app)
         if not actor.strip():
             raise UsageError("say who you are: the actor can't be empty")
@@ -82,7 +83,8 @@ class AlertCommands:
                 f"the app has no topic {self._names.acknowledgements} yet, so its workers would not see this: "
                 "restart them on this version of Tocsin, with the right to create it"
             )
-        return find_alert(self._cluster, self._names, open_alerts(self._cluster, self._names, self._catalog), id)
+        search = partial(alerts_of, alert_records(self._cluster, self._names), self._catalog, with_members=with_members)
+        return find_alert(self._cluster, self._names, search, id)
 
     def _store(
         self, asked: OpenAlert, kind: Kind, alerts: Sequence[OpenAlert], actor: str, note: str | None

@@ -2,26 +2,25 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-import msgspec
-
 from tocsin.common.errors import UsageError
+from tocsin.control.alert_episodes import alert_severity, alerts_of_key
+from tocsin.control.alert_search import AlertSearch
 from tocsin.control.rules import Conflict
 from tocsin.delivery.correlation import records as correlation
 from tocsin.delivery.outbox.saved_alerts import alerts_in
 from tocsin.delivery.scheduling.state import KEY_PREFIX
-from tocsin.engine.rules.episodes import Episode
 from tocsin.engine.rules.firing import EPISODE_COLUMN
-from tocsin.engine.state.blocks import SavedKeyStates
+from tocsin.engine.state.blocks import KeyState, SavedKeyStates
 from tocsin.engine.state.loading import saved_key_states
 from tocsin.engine.state.records import BLOCK_RECORD, tasks_in
 from tocsin.kafka.changelog.snapshot import Records, read_state
 from tocsin.kafka.client.cluster import Cluster, with_retries
-from tocsin.kafka.logs.acknowledgements import rank, severity_of
+from tocsin.kafka.logs.acknowledgements import rank
 from tocsin.kafka.records.listings import read_topic
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names, app_topic
@@ -41,7 +40,6 @@ class OpenAlert:
 
     firing: Firing
     severity: str | None = None
-    """This is the highest that it has for any sink. If some are computed, and so may rise, only those count."""
     is_of_a_rule: bool = False
     """A rule's state has the episode. That is not so for a group, or for one of the app's own troubles."""
     groups: list["OpenAlert"] = field(default_factory=list, repr=False)
@@ -55,16 +53,17 @@ class OpenAlert:
         return f"the group {_title(self.firing)}" if self in self.groups else _title(self.firing)
 
 
-def find_alert(cluster: Cluster, names: Names, alerts: Mapping[str, OpenAlert], given: str) -> OpenAlert:
-    """Returns the one of these alerts that has a notice whose id is `given`, or starts with it.
+def find_alert(cluster: Cluster, names: Names, search: Callable[[str], dict[str, OpenAlert]], given: str) -> OpenAlert:
+    """Returns the open alert that has a notice whose id is `given`, or starts with it.
 
-    Raises Conflict if that alert has ended, and UsageError if there is none or more than one.
+    `search` returns those whose episodes start with a text. Raises Conflict if the alert has ended, and UsageError if
+    there is none or more than one.
     """
     prefix = prefix_of(given, names.app)
-    found = {episode: alert for episode, alert in alerts.items() if episode.startswith(prefix)}
-    if not found:  # It may be an update's id, which only the firings remember.
+    if not (found := search(prefix)):  # It may be an update's id, which only the firings remember.
         firings = list(_firings_with(cluster, names, prefix))
-        found = {firing.episode: alerts[firing.episode] for firing in firings if firing.episode in alerts}
+        for episode in {firing.episode for firing in firings}:
+            found |= search(episode)
         if firings and not found:
             raise Conflict(_why_not_open(firings[-1]))
     if not found:
@@ -86,34 +85,38 @@ def prefix_of(given: str, app: str) -> str:
     return match["id"].lower()
 
 
-def open_alerts(cluster: Cluster, names: Names, catalog: Catalog) -> dict[str, OpenAlert]:
-    """Returns the open alerts of the last commits, by episode. It blocks while it reads the whole state topic."""
+def alert_records(cluster: Cluster, names: Names) -> list[Records]:
+    """Returns each partition's state records that may hold an alert. It blocks while it reads the whole state topic."""
     topic, wanted = app_topic(cluster, names, names.state), (KEY_PREFIX, correlation.KEY_PREFIX, *_KEY_RECORDS)
-    partitions = with_retries(lambda: read_state(cluster, names.app, topic, lambda key: key.startswith(wanted)))
-    return alerts_of(partitions, catalog)
+    return with_retries(lambda: read_state(cluster, names.app, topic, lambda key: key.startswith(wanted)))
 
 
-def alerts_of(partitions: list[Records], catalog: Catalog) -> dict[str, OpenAlert]:
-    """Returns the open alerts in each partition's state records, by episode."""
+def alerts_of(
+    partitions: list[Records], catalog: Catalog, prefix: str = "", with_members: bool = True
+) -> dict[str, OpenAlert]:
+    """Returns the open alerts whose episodes start with the prefix, by episode. It decodes little of the others.
+
+    Only such an alert itself is sure to have all its `members`, and only `with_members`.
+    """
     alerts: dict[str, OpenAlert] = {}
-    alerting = {name for name, action in catalog.actions.items() if action.alerts}
-    for episode in chain.from_iterable(map(_episodes_in, partitions)):
-        memos = [memo for action, memo in episode.memos if action.upper() in alerting]
-        if memos and not episode.opening.is_shadow:
-            alerts[episode.opening.episode] = OpenAlert(episode.opening, is_of_a_rule=True)
-            _add(alerts, episode.opening, map(msgspec.json.decode, memos))
+    search = AlertSearch(prefix, with_members)
+    partitions = list(map(search.narrowed, partitions))
+    for key_state in (each for records in partitions for each in _key_states_in(records, search)):
+        for firing, payloads in alerts_of_key(key_state, catalog):
+            alerts[firing.episode] = OpenAlert(firing, is_of_a_rule=True)
+            _add(alerts, firing, payloads)
     for _, _, saved in [each for records in partitions for each in alerts_in(records, but=alerts)]:
         if saved.phase in ("held", "committed", "sent"):
             _add(alerts, saved.firing, [saved.payload])
     for records in partitions:
         _add_groups(alerts, records)
-    return alerts
+    return {episode: alert for episode, alert in alerts.items() if episode.startswith(prefix)}
 
 
 def _add(alerts: dict[str, OpenAlert], firing: Firing, payloads: Iterable[Any]) -> OpenAlert:
     alert = alerts.setdefault(firing.episode, OpenAlert(firing))
-    computed = (alert.firing if alert.is_of_a_rule else firing).annotations.get("severity")
-    alert.severity = max([alert.severity, *([computed] if rank(computed) else map(severity_of, payloads))], key=rank)
+    severity = alert_severity(alert.firing if alert.is_of_a_rule else firing, payloads)
+    alert.severity = max(alert.severity, severity, key=rank)
     return alert
 
 
@@ -140,11 +143,10 @@ def _add_groups(alerts: dict[str, OpenAlert], records: Records) -> None:
             group.lost += lost[outage].values()
 
 
-def _episodes_in(records: Records) -> Iterator[Episode]:
+def _key_states_in(records: Records, search: AlertSearch) -> Iterator[KeyState]:
     for saved in tasks_in({key: value for key, value in records.items() if key.startswith(_KEY_RECORDS)}).values():
-        for key_state in saved_key_states(saved, SavedKeyStates(lambda name: name.startswith(EPISODE_COLUMN))).values():
-            episodes = [value for name, value in key_state.items() if name.startswith(EPISODE_COLUMN)]
-            yield from msgspec.convert(episodes, list[Episode])
+        wanted = SavedKeyStates(lambda name: name.startswith(EPISODE_COLUMN), only_values=search.wants_episode)
+        yield from saved_key_states(saved, wanted).values()
 
 
 def _firings_with(cluster: Cluster, names: Names, prefix: str) -> Iterator[Firing]:

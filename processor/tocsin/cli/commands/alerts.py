@@ -79,6 +79,6 @@ def _report(outcome: "AlertOutcome", as_json: bool) -> None:
     words += f" ({done.note})" if done.note else ""
     if done.kind == "resolve":
         words += ": a worker sends its end"
-    elif groups := [str(group) for group in outcome.alert.groups if not outcome.alert.members]:
+    elif groups := [str(group) for group in outcome.alert.groups if outcome.alert not in outcome.alert.groups]:
         words += f", together with {' and '.join(dict.fromkeys(groups))}"
     printing.print_result(as_json, outcome.to_json(), words)

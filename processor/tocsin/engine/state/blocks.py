@@ -186,10 +186,18 @@ def in_order(values: Mapping[int, bytes]) -> list[tuple[int, Block]]:
 class SavedKeyStates:
     """This follows blocks, and keeps some state columns of each key as plain values. Keys with none take no room."""
 
-    def __init__(self, is_wanted: Callable[[str], bool], all_packed: bool = False) -> None:
-        """With `all_packed`, it keeps every sparse column too, whatever `is_wanted` says."""
+    def __init__(
+        self,
+        is_wanted: Callable[[str], bool],
+        all_packed: bool = False,
+        only_values: Callable[[msgspec.Raw], bool] | None = None,
+    ) -> None:
+        """With `all_packed`, it keeps every sparse column too, whatever `is_wanted` says.
+
+        `only_values` picks among the sparse values before they are unpacked. It doesn't suit a list that grows.
+        """
         self.by_key: dict[Key, KeyState] = {}
-        self.is_wanted, self._all_packed = is_wanted, all_packed
+        self.is_wanted, self._all_packed, self._only_values = is_wanted, all_packed, only_values
 
     def apply(self, block: Block) -> tuple[list[Key], list[Key]]:
         """Takes the next block. Returns the keys that have wanted state in it, and those that have lost all theirs."""
@@ -207,6 +215,8 @@ class SavedKeyStates:
                 found.setdefault(key, {})[name] = _spliced(earlier, value) if earlier else value
         for name in packed:
             for each in block.packed[name]:
+                if self._only_values and not self._only_values(each.value):
+                    continue
                 key, value = keys[each.place], unpack(each.value)
                 if each.is_more:
                     more, value = value, before.get(key, {}).get(name, [])

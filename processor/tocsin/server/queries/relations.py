@@ -7,15 +7,14 @@ from typing import Any
 
 import msgspec
 
+from tocsin.control.alert_episodes import alert_severity, alerts_of_key
 from tocsin.delivery.correlation.effects import group_values
 from tocsin.engine.expressions.queries import Row, compile_query_step
 from tocsin.engine.groups.session_state import SessionsColumn
 from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.operators.entries import Entries, in_columns
-from tocsin.engine.rules.episodes import Episode
 from tocsin.engine.rules.firing import EPISODE_COLUMN
 from tocsin.engine.state.blocks import ENTRIES, START
-from tocsin.kafka.logs.acknowledgements import severity_of
 from tocsin.language.model.expressions import Expression, FieldValue, VariableValue, Window, fingerprint
 from tocsin.language.model.masks import Masker, shown_stream
 from tocsin.language.model.plan import Plan
@@ -138,15 +137,10 @@ class Relations:
         return Offer("variables", relation, "variable:", rows_of)
 
     def _open_alerts(self, task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-        actions = self.plan.catalog.actions
-        saved = [value for name, value in key_state.items() if name.startswith(EPISODE_COLUMN)]
-        for episode in msgspec.convert(saved, list[Episode]):
-            memos = [memo for name, memo in episode.memos if name.upper() in actions and actions[name.upper()].alerts]
-            if memos and not episode.opening.is_shadow:
-                firing, payloads = episode.opening, list(map(msgspec.json.decode, memos))
-                groups = (msgspec.json.encode(values).decode() for values in map(group_values, payloads) if values)
-                row = self.alerts.row(firing, payloads, firing.time)
-                yield firing.id, (*row, next(groups, None), *(None for _ in HANDLING))
+        for firing, payloads in alerts_of_key(key_state, self.plan.catalog):
+            groups = (msgspec.json.encode(values).decode() for values in map(group_values, payloads) if values)
+            row = self.alerts.row(firing, payloads, firing.time)
+            yield firing.id, (*row, next(groups, None), *(None for _ in HANDLING))
 
 
 class _KeyColumns:
@@ -191,8 +185,7 @@ class _FiringRows:
         self.relation = Relation(_stream(name, columns), [time, "rule"], [*hidden, "stream", "dump", "key", "record"])
 
     def row(self, firing: Firing, payloads: Iterable[Any], time: int, *others: Any) -> Row:
-        notes = firing.annotations
-        severity = notes.get("severity") or next(filter(None, map(severity_of, payloads)), None)
+        notes, severity = firing.annotations, alert_severity(firing, payloads)
         texts = (msgspec.json.encode(value).decode() for value in (firing.key, firing.record))
         described = notes.get("message"), firing.id, firing.stream, notes.get("dump"), *texts
         return time, firing.rule, severity, *self._keys.of(firing.key), *others, *described
