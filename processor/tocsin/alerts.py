@@ -16,7 +16,7 @@ from tocsin.common.errors import UsageError
 from tocsin.control.alerts import AlertCommands
 from tocsin.control.rules import Conflict
 from tocsin.control.timelines import Timelines
-from tocsin.server.queries.updater import answer_once
+from tocsin.server.queries.answerer import Answerer
 
 __all__ = ["Alerts", "Conflict", "UsageError"]
 
@@ -39,7 +39,9 @@ class Alerts:
 
     def current(self) -> list[dict[str, Any]]:
         """Returns the rows of the view `alerts`."""
-        return cast(list[dict[str, Any]], answer_once(*self._app, self._registry, 'SELECT * FROM "@alerts"')["rows"])
+        return cast(
+            list[dict[str, Any]], Answerer(*self._app, self._registry).answer('SELECT * FROM "@alerts"')["rows"]
+        )
 
     def timeline(self, id: str) -> dict[str, Any]:
         """Returns where an alert was sent, why it was held, who acknowledged it and when it ended."""

@@ -18,8 +18,8 @@ from tocsin.language.errors import PlanError
 from tocsin.server import descriptions
 from tocsin.server.commands import Commands, Json
 from tocsin.server.explainer import Explainer
+from tocsin.server.queries.answerer import Answerer
 from tocsin.server.queries.state import AppState
-from tocsin.server.queries.updater import answer_once
 
 _MOST_ROWS = 1_000
 _INSTRUCTIONS = """\
@@ -47,7 +47,7 @@ def create_tools(cluster: Cluster, names: Names, catalog: Catalog, registry: Reg
 
         The name is an index or a grouped stream of the plan, or alerts, firings or variables. At most 1,000 rows.
         """
-        return answer_once(cluster, names, catalog, registry, text, _MOST_ROWS)
+        return Answerer(cluster, names, catalog, registry, _MOST_ROWS).answer(text)
 
     @reads
     def list_rules() -> Json:

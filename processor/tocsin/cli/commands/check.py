@@ -48,12 +48,12 @@ def _explain(plan: Plan) -> Iterator[str]:
 def _describe_edit(plan: Plan, settings: Settings) -> list[str]:
     """Returns lines that say which of the app's state and open alerts the plan would keep or drop."""
     from tocsin.operations.plan_edit import Edit
-    from tocsin.server.queries.updater import answer_once
+    from tocsin.server.queries.answerer import Answerer
 
     cluster, names = settings.open_app()
     edit = Edit.of_app(cluster, names, plan, settings.warm_up)
     query = 'SELECT "stream", "rule", COUNT(*) AS n FROM "@alerts" GROUP BY "stream", "rule"'
-    rows = answer_once(cluster, names, plan.catalog, settings.registry, query)["rows"] if edit.resolved else []
+    rows = Answerer(cluster, names, plan.catalog, settings.registry).answer(query)["rows"] if edit.resolved else []
     lines = list(edit.describe({(row["stream"], row["rule"]): row["n"] for row in rows}))
     width = max((len(verb) for verb, _ in lines), default=0)
     heading = f"deployed to {names.app}, this plan" + (":" if lines else " changes no state")

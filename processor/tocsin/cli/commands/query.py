@@ -32,9 +32,9 @@ def query(settings: Settings, text: Text, as_json: AsJson = False) -> None:
 
 
 def print_answer(settings: Settings, text: str, as_json: bool) -> None:
-    from tocsin.server.queries.updater import answer_once
+    from tocsin.server.queries.answerer import Answerer
 
-    answer = answer_once(*settings.open_app(), load_catalog(), settings.registry, text)
+    answer = Answerer(*settings.open_app(), load_catalog(), settings.registry).answer(text)
     if as_json:
         printing.print_json(answer["rows"])
     else:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tocsin.language.check.clauses import check_width
 from tocsin.language.check.expressions import Checker
+from tocsin.language.check.given_values import Values, define_values
 from tocsin.language.check.groups import Grouping
 from tocsin.language.check.keys import check_keys, key_fields
 from tocsin.language.check.lookups import check_lookup
@@ -24,11 +25,12 @@ from tocsin.language.syntax.parser import parse_query
 from tocsin.plugin import Field, Over, Type
 
 
-def check_query(text: str, plan: Plan, relations: Mapping[str, Relation]) -> Query:
-    """Returns the checked query, which may use the plan's LETs and tables. Raises PlanError."""
+def check_query(text: str, plan: Plan, relations: Mapping[str, Relation], values: Values | None = None) -> Query:
+    """Returns the checked query, which may use the plan's LETs and tables, and `values` as LETs. Raises PlanError."""
     try:
-        written = linked(parse_query(text))
-        return _check(written, _relation(written.relation, plan, relations), plan, Scope.after(plan))
+        written, scope = linked(parse_query(text)), Scope.after(plan)
+        define_values(scope, values or {})
+        return _check(written, _relation(written.relation, plan, relations), plan, scope)
     except Mistake as mistake:
         raise PlanError([mistake], text, "query") from None
 

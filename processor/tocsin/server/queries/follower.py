@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException, Message, TopicPartition
 
@@ -18,7 +19,9 @@ from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
+from tocsin.language.check.given_values import Values
 from tocsin.language.errors import PlanError
+from tocsin.language.model.queries import Query
 from tocsin.plugin import MILLISECOND, SECOND, format_time
 from tocsin.server.queries.alert_logs import AlertLogs
 from tocsin.server.queries.commits import Commits, RowChanges
@@ -30,13 +33,30 @@ from tocsin.server.queries.tables import Tables
 _SECONDS_TO_LOAD_NOTHING = 60
 
 
+class Needs(NamedTuple):
+    """These are the names of what one query reads."""
+
+    relation: str
+    tables: frozenset[str]
+
+
+def needs_of(query: Query) -> Needs:
+    return Needs(query.relation, frozenset(joined.table.name for joined in query.rows.lookups))
+
+
 class Follower:
     """A follower serves one plan. Once it is `outdated`, a new one must take over."""
 
     def __init__(
-        self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, only_for: str | None = None
+        self,
+        cluster: Cluster,
+        names: Names,
+        catalog: Catalog,
+        registry: Registry,
+        only_for: str | None = None,
+        values: Values | None = None,
     ) -> None:
-        """With `only_for`, it keeps no more than that query needs."""
+        """With `only_for`, it keeps no more than that query needs, whose `values` these are."""
         self._cluster, self._names, self._registry = cluster, names, registry
         self._topic = app_topic(cluster, names, names.state)
         app_topic(cluster, names, names.plans)
@@ -44,9 +64,9 @@ class Follower:
         self.fingerprint, self.outdated = self._history.fingerprint, False
         self._rescalings = self._history.rescalings
         self.state = state = _state_of(self._history, catalog)
-        query = None if only_for is None else state.check(only_for)
-        wanted = [query.relation] if query else list(state.rows)
-        self._wanted_tables = [joined.table.name for joined in query.rows.lookups] if query else list(state.tables)
+        self.needs = None if only_for is None else needs_of(state.check(only_for, values))
+        wanted = [self.needs.relation] if self.needs else list(state.rows)
+        self._wanted_tables = list(self.needs.tables if self.needs else state.tables)
         offers = {name: offer for name, offer in state.relations.from_state.items() if name in wanted}
         self._commits = [Commits(number, offers) for number in range(self._topic.partitions)]
         self._committed = 0
@@ -71,6 +91,27 @@ class Follower:
 
     def load(self, while_waiting: Callable[[], None] = lambda: None) -> None:
         """Fills `state` with all that was committed before the call. Blocks, and raises RunError if nothing comes."""
+        self._read_to_the_end(while_waiting)
+        first = self._commits[0].checkpoint or {}
+        self._tables = Tables(self._cluster, self._names, self._registry, self.state, self._wanted_tables, first)
+        self._tables.load(while_waiting)
+
+    def resume(self) -> None:
+        """Does as `load` for a follower that has been closed, and reads only the state that has come since.
+
+        It changes `state` outside any hub's lock, and may find the follower `outdated`.
+        """
+        assert self._tables
+        self._consumer = self._new_consumer()
+        self._read_to_the_end(lambda: None)
+        self._tables.load_topics(lambda: None)
+        with_retries(partial(self._check_outdated, self._tables))
+
+    def is_of_another_plan(self) -> bool:
+        """Asks Kafka whether the app has been edited, rescaled or reset since this follower began."""
+        return with_retries(self._is_superseded)
+
+    def _read_to_the_end(self, while_waiting: Callable[[], None]) -> None:
         with_retries(self._look)
         firings, deadline = [], time.monotonic() + _SECONDS_TO_LOAD_NOTHING
         while not self._reached_goal():
@@ -88,9 +129,6 @@ class Follower:
             self.state.apply(changes)
         for changes in self._firing_changes(sorted(firings, key=lambda message: message.timestamp()[1])):
             self.state.apply(changes)
-        first = self._commits[0].checkpoint or {}
-        self._tables = Tables(self._cluster, self._names, self._registry, self.state, self._wanted_tables, first)
-        self._tables.load(while_waiting)
 
     def poll(self) -> Iterator[Changes]:
         """Waits briefly, and yields what has changed. Apply each step before asking for the next."""
@@ -212,11 +250,13 @@ class Follower:
         return self._goal is None
 
     def _check_outdated(self, tables: Tables) -> None:
-        self.outdated = (
+        self.outdated = self._is_superseded() or tables.files_changed(self._commits[0].checkpoint or {})
+
+    def _is_superseded(self) -> bool:
+        return (
             self._cluster.topics([self._names.state]).get(self._names.state) != self._topic
             or self._history.catch_up().fingerprint != self.fingerprint
             or self._history.rescalings != self._rescalings
-            or tables.files_changed(self._commits[0].checkpoint or {})
         )
 
     def _lags(self) -> dict[PartitionId, int]:

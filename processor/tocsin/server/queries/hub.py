@@ -12,8 +12,9 @@ from typing import Any
 from tocsin.common.errors import RunError, UsageError
 from tocsin.engine.expressions.queries import Row
 from tocsin.language.catalog import Catalog
+from tocsin.language.check.given_values import Values
 from tocsin.language.errors import PlanError
-from tocsin.plugin import did_you_mean, quote
+from tocsin.plugin import did_you_mean, quote, to_json
 from tocsin.server.descriptions import columns
 from tocsin.server.queries.listeners import Limits, Listener, Notice
 from tocsin.server.queries.state import AppState, Changes
@@ -42,8 +43,9 @@ class Hub:
     Work on all of a query's rows is done on copies, outside that lock, so that no listener waits for it.
     """
 
-    def __init__(self, catalog: Catalog, limits: Limits) -> None:
-        self.catalog, self.limits = catalog, limits
+    def __init__(self, catalog: Catalog, limits: Limits, values: Values | None = None) -> None:
+        """All its queries may use the `values`."""
+        self.catalog, self.limits, self._values = catalog, limits, values
         self.freshness: Mapping[str, Any] = {}
         self.trouble = "the app's state is still being read"
         """Why there is no state."""
@@ -68,12 +70,18 @@ class Hub:
         return sum(not each.ended for watched in list(self._watched.values()) for each in watched.listeners)
 
     def answer(self, text: str) -> dict[str, Any]:
-        """Answers a query once. Raises PlanError or UsageError for a wrong query, as `listen` does."""
-        view = (state := self.state).view(text, live=False)
+        """Answers a query once, in JSON values. Raises PlanError or UsageError for a wrong query, as `listen` does."""
+        view, freshness = self.scanned(text)
+        rows = [to_json(view.query.fields, row) for row in view.rows()]
+        return {"columns": columns(view.query.fields), "rows": rows, "freshness": freshness}
+
+    def scanned(self, text: str) -> tuple[View, Mapping[str, Any]]:
+        """Does the same as `answer`, and returns the view that has the answer, with its freshness."""
+        view = (state := self.state).view(text, False, self._values)
         with self._lock:
             rows, freshness = state.rows[view.query.relation].copy(), self.freshness
         self._scan(view, rows)
-        return {"columns": columns(view.query.fields), "rows": list(view.snapshot()().values()), "freshness": freshness}
+        return view, freshness
 
     def listen(self, text: str, mode: str, wake: Callable[[], object]) -> Listener:
         """Adds a listener to a query, and blocks while its snapshot is made. To leave, set the listener's `ended`."""
@@ -159,7 +167,7 @@ class Hub:
         listener.begin((shared or self._watch(listener))())
 
     def _watch(self, listener: Listener) -> Callable[[], Notice]:
-        view = self.state.view(listener.text, live=True)
+        view = self.state.view(listener.text, True, self._values)
         try:
             with self._lock:
                 rows, self._scanning[view] = self.state.rows[view.query.relation].copy(), {}

@@ -7,6 +7,7 @@ from tocsin.common.errors import UsageError
 from tocsin.engine.expressions.queries import Row
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.kafka.inputs.tables import Change
+from tocsin.language.check.given_values import Values
 from tocsin.language.check.queries import check_query
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.queries import Query
@@ -47,11 +48,11 @@ class AppState:
                     rows[id] = row
         return changed
 
-    def check(self, text: str) -> Query:
-        return check_query(text, self.plan, self.relations.by_name)
+    def check(self, text: str, values: Values | None = None) -> Query:
+        return check_query(text, self.plan, self.relations.by_name, values)
 
-    def view(self, text: str, live: bool) -> View:
-        query = self.check(text)
+    def view(self, text: str, live: bool, values: Values | None = None) -> View:
+        query = self.check(text, values)
         for table in (joined.table.name for joined in query.rows.lookups):
             if table in self.missing_tables:
                 raise UsageError(f"queries can't read the table {table}: {self.missing_tables[table]}")

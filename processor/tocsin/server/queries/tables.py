@@ -27,20 +27,13 @@ class Tables:
         self._cluster, self._names, self._registry, self._state = cluster, names, registry, state
         tables, digests, self._copied = state.plan.tables, first.get("tables", {}), first.get("tables_copied")
         self._files = {name: digests.get(name) for name in wanted if tables[name].topic is None}
-        # The reader changes copies of its own, so that it needs no lock while it waits for Kafka.
-        self._copies = {name: LookupTable(tables[name]) for name in wanted if tables[name].topic}
+        self._topics = {name: tables[name] for name in wanted if tables[name].topic}
         self._reader: TableReader | None = None
         self._checks = Every(30)
 
     def load(self, while_waiting: Callable[[], None]) -> None:
         state = self._state
-        try:
-            self._reader = TableReader(self._cluster, self._names.app, self._copies, self._registry)
-        except (UsageError, RunError) as error:
-            state.missing_tables |= dict.fromkeys(self._copies, str(error))
-        else:
-            self._reader.load(_leave_to_the_workers, while_waiting)
-            state.apply(Changes(tables={name: list(copy.rows.items()) for name, copy in self._copies.items()}))
+        self.load_topics(while_waiting)
         if self._files:
             replay, files = TableReplay(), {name: state.tables[name] for name in self._files}
             for entry in read_journal(self._cluster, self._names, 0):
@@ -48,6 +41,22 @@ class Tables:
                     replay.apply(entry.fields, files)
                 while_waiting()
             state.missing_tables |= {n: _NOT_JOURNALLED for n in files if files[n].digest != self._files[n]}
+
+    def load_topics(self, while_waiting: Callable[[], None]) -> None:
+        """Reads the tables that have topics from their start. It may be called again after `close`."""
+        state = self._state
+        # The reader changes copies of its own, so that it needs no lock while it waits for Kafka.
+        copies = {name: LookupTable(table) for name, table in self._topics.items()}
+        for name, table in self._topics.items():
+            state.tables[name] = LookupTable(table)
+            state.missing_tables.pop(name, None)
+        try:
+            self._reader = TableReader(self._cluster, self._names.app, copies, self._registry)
+        except (UsageError, RunError) as error:
+            state.missing_tables |= dict.fromkeys(copies, str(error))
+        else:
+            self._reader.load(_leave_to_the_workers, while_waiting)
+            state.apply(Changes(tables={name: list(copy.rows.items()) for name, copy in copies.items()}))
 
     def poll(self) -> dict[str, list[Change]]:
         if self._reader is None:
@@ -65,6 +74,7 @@ class Tables:
     def close(self) -> None:
         if self._reader:
             self._reader.close()
+            self._reader = None
 
 
 def _leave_to_the_workers(*_: object) -> None:

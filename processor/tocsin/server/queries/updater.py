@@ -1,39 +1,21 @@
 """An updater keeps a hub up to date on a thread of its own, through plan edits and outages."""
 
 import logging
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from threading import Event, Thread
-from typing import Any
 
 from confluent_kafka import KafkaException
 
 from tocsin.common.clock import Every
 from tocsin.common.errors import RunError, UsageError
-from tocsin.kafka.client.cluster import Cluster
-from tocsin.kafka.inputs.formats import Registry
-from tocsin.kafka.topics.app_topics import Names
-from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.server.queries.follower import Follower
 from tocsin.server.queries.hub import Hub
-from tocsin.server.queries.listeners import Limits
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_TRIES = 2
-
-
-def answer_once(
-    cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, text: str, max_rows: int = sys.maxsize
-) -> dict[str, Any]:
-    """Answers a query with no server, and keeps only the state that this one query needs."""
-    hub = Hub(catalog, Limits(max_rows=max_rows))
-    with closing(Follower(cluster, names, catalog, registry, text)) as follower:
-        follower.load()
-    hub.install(follower.state, follower.freshness)
-    return hub.answer(text)
 
 
 class _Stopped(Exception):

@@ -60,6 +60,11 @@ class View:
         results = self._results.copy()
         return lambda: {rank[-1]: self._show(results[rank[-1]]) for rank in self._sorted(results)}
 
+    def rows(self) -> list[Row]:
+        """Returns the answer in its order, with the values as the engine holds them."""
+        ranking = self._sorted(self._results) if self._ranking is None else self._ranking[: self.query.limit]
+        return [self._results[rank[-1]][: self._width] for rank in ranking]
+
     def readers_of(self, table: str, keys: Sequence[Key]) -> set[str]:
         """Returns the ids of the rows that look up what has changed in a table."""
         return {id for lookup in self._lookups if lookup.table == table for id in lookup.readers_of(keys)}
