@@ -14,8 +14,9 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.files.inputs.frames.frame import Frame
 from tocsin.files.inputs.opening import STANDARD_INPUT, open_input
-from tocsin.files.inputs.parts.file_set import FileSet, is_pipe
+from tocsin.files.inputs.parts.file_set import FileSet, Input, is_pipe
 from tocsin.files.inputs.rows import BadRecord
 from tocsin.files.inputs.tables import Files
 from tocsin.files.inputs.time_order import TimeOrder, needs_merging
@@ -79,7 +80,7 @@ class FileHistory(History, ExitStack):
             yield self._sorted[1]
             return
         paths = trial.files.paths
-        sortable = [s for s in trial.plan.sources if s.name in paths and self._is_sorted(FileSet.of(paths[s.name]), s)]
+        sortable = [s for s in trial.plan.sources if s.name in paths and self._is_sorted(paths[s.name], s)]
         with ExitStack() as stack:
             orders = {s.name: stack.enter_context(TimeOrder(s.time_field, s.key_places)) for s in sortable}
             yield orders
@@ -87,14 +88,14 @@ class FileHistory(History, ExitStack):
                 self._sorted = trial.reading, orders
                 self.push(stack.pop_all())
 
-    def _is_sorted(self, files: FileSet, source: Source) -> bool:
+    def _is_sorted(self, files: Input, source: Source) -> bool:
         if self._sorts and source.time_field is not None and not source.interval:
-            return files.places != (STANDARD_INPUT,)
+            return isinstance(files, Frame) or FileSet.of(files).places != (STANDARD_INPUT,)
         return self._sorts is not False and needs_merging(files, source)
 
     def _rereadable(self, files: Files) -> Files:
         """Returns the files with a temporary copy in place of each pipe."""
-        sets = {name: FileSet.of(given) for name, given in files.paths.items()}
+        sets = {name: FileSet.of(given) for name, given in files.paths.items() if not isinstance(given, Frame)}
         for path in (place for each in sets.values() for place in each.places):
             if path not in self._copies and is_pipe(path):
                 name = "stdin" if path == STANDARD_INPUT else Path(path).name
@@ -105,10 +106,10 @@ class FileHistory(History, ExitStack):
         for name, each in sets.items():
             if (places := tuple(self._copies.get(place, place) for place in each.places)) != each.places:
                 sets[name] = replace(each, places=places)
-        return replace(files, paths=sets)
+        return replace(files, paths={**files.paths, **sets})
 
 
-def _moved_note(path: str | FileSet, source: Stream, order: TimeOrder) -> str:
+def _moved_note(path: Input, source: Stream, order: TimeOrder) -> str:
     assert isinstance(source, Source)
     time = "..." if source.time_field is None else source.fields[source.time_field].name
     return (

@@ -14,7 +14,7 @@ from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch, from_file
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
-from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.file_set import Input
 from tocsin.files.inputs.parts.reading import PartReader
 from tocsin.files.inputs.rows import BadRecord, Rows, Tombstone, bad_records
 from tocsin.files.inputs.tables import Files, load_lookups, load_tables
@@ -136,7 +136,7 @@ class FileReplay:
             yield batch if order is None or keys is None else _of_keys(batch, keys)
 
     def _batches(
-        self, source: Source, files: str | FileSet, watch: _Watch | None, tombstones: deque[Tombstone] | None
+        self, source: Source, files: Input, watch: _Watch | None, tombstones: deque[Tombstone] | None
     ) -> Iterator[Batch]:
         reader = PartReader(files, source, self._summary, tombstones)
         if table := self._tables.get(source.name):

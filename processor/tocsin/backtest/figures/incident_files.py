@@ -1,8 +1,7 @@
 """This module reads the file of --incidents. It declares the file as a table, so any kind of input file will do."""
 
 import logging
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from io import BufferedReader, BytesIO
@@ -11,7 +10,10 @@ from typing import Any
 from tocsin.backtest.figures.incidents import NOT_ENDED, WHOLE_KEY, Incident, Incidents
 from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
-from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.files.inputs.documents import loosely
+from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.opening import read_frame, read_rows
+from tocsin.files.inputs.parts.file_set import FileSet, Input
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.limits import held_whole
 from tocsin.language.check.plan import check
@@ -27,14 +29,12 @@ _TIMES = ("start", "end")
 _OWN_COLUMNS = (*_TIMES, "rule")
 
 
-def read_incidents(path: str, plans: Sequence[Plan], rules: Collection[str], zone: str | None = None) -> Incidents:
+def read_incidents(given: Input, plans: Sequence[Plan], rules: Collection[str], zone: str | None = None) -> Incidents:
     """Reads the incidents for these plans' rules. `zone` is for times with no offset. Raises UsageError."""
-    with open_input(path) as file:  # It is read twice, first for its columns' names, and may be a pipe.
-        data = held_whole(iter(partial(file.read, 2**20), b""), path)
+    path, rows_of = str(given), _reader(given)  # It is read twice, first for its columns' names.
 
     def read(columns: Mapping[str, str], typed: bool) -> Iterator[Rows]:
-        table = _table(plans, columns, (zone or _zone_of(plans)) if typed else None, typed)
-        return read_rows(BufferedReader(BytesIO(data)), path, table)
+        return rows_of(_table(plans, columns, (zone or _zone_of(plans)) if typed else None, typed))
 
     names: dict[str, None] = {}
     count = 0
@@ -57,6 +57,19 @@ def read_incidents(path: str, plans: Sequence[Plan], rules: Collection[str], zon
         for line, *values in zip(rows.lines, *rows.decoded.columns, strict=True):
             incidents.append(_incident(dict(zip(columns, values, strict=True)), rules, f"{path}:{line}"))
     return Incidents(incidents)
+
+
+def _reader(given: Input) -> Callable[[Source], Iterator[Rows]]:
+    """Returns a function that reads the incidents as a table, however often. They may come through a pipe."""
+    if isinstance(given, Frame):
+        return partial(read_frame, given)
+    files = FileSet.of(given)
+    [part, *others] = files.parts
+    if others:
+        raise UsageError(f"the incidents must be in one file, and {files} has {len(files.parts):,}")
+    with part.tree.open(part.path, part.entry) as file:
+        data = held_whole(iter(partial(file.read, 2**20), b""), str(files))
+    return lambda table: read_rows(BufferedReader(BytesIO(data)), str(files), table)
 
 
 def _zone_of(plans: Sequence[Plan]) -> str | None:
@@ -86,25 +99,21 @@ def _table(plans: Sequence[Plan], columns: Mapping[str, str], zone: str | None, 
 
 def _columns(names: Sequence[str], key_fields: Collection[str], path: str) -> dict[str, str]:
     """Returns the column of each field. Failing a better one, the first column is the key."""
-    by_spelling = {_loosely(name): name for name in reversed(names)}
+    by_spelling = {loosely(name): name for name in reversed(names)}
 
     def found(wanted: Collection[str]) -> dict[str, str]:
-        return {name: by_spelling[_loosely(name)] for name in wanted if _loosely(name) in by_spelling}
+        return {name: by_spelling[loosely(name)] for name in wanted if loosely(name) in by_spelling}
 
     own = found(_OWN_COLUMNS)
     if missing := next((name for name in _TIMES if name not in own), None):
         hint = did_you_mean(missing, names) or "it needs the header key,start,end"
         raise UsageError(f"{path} has no column {missing} ({hint})")
-    keys = found([name for name in key_fields if _loosely(name) not in _OWN_COLUMNS]) or found([WHOLE_KEY])
+    keys = found([name for name in key_fields if loosely(name) not in _OWN_COLUMNS]) or found([WHOLE_KEY])
     if not keys and (first := next(filter(None, names))) not in own.values():
         keys = {WHOLE_KEY: first}
     if key_fields and not keys:
         log.warning("%s has no column %s, so each incident is of all keys", path, " or ".join([WHOLE_KEY, *key_fields]))
     return own | keys
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.casefold())
 
 
 def _require_sound(rows: Rows, path: str) -> Rows:

@@ -4,7 +4,7 @@ Values that can be read in only one way are taken a column at a time. Each of th
 formats share, so what is unreadable, and why, is decided there alone.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,12 +15,14 @@ import pyarrow.compute as pc
 from tocsin.columns import Column, Key, Keys, Numbers, Texts, replaced, taken
 from tocsin.columns.flat import Array
 from tocsin.files.inputs.arrow_values import ArrowArray as ArrowArray
-from tocsin.files.inputs.arrow_values import python_values, unwrapped
+from tocsin.files.inputs.arrow_values import as_flags, as_numpy, from_numpy, python_values, unwrapped
 from tocsin.files.inputs.documents import member_names
 from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, first_members, walk
 from tocsin.plugin._columns import plain_decimals, plain_wholes
 from tocsin.plugin._connect import DELETE_MARKS, is_delete
 
+Objects = Mapping[str, list[Any]]
+"""These are the columns of a data frame that Arrow can't hold, by name. Each is all null in its batch."""
 _Plain = Numbers | Texts | None
 _Convert = Callable[[Any], Any]
 
@@ -30,15 +32,25 @@ _EXACT = 2.0**53
 """Below this, a whole float stands for just one whole number."""
 
 
-def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = None) -> Decoded:
+def decode_batch(
+    batch: Any, fields: Sequence[Field], explode: Path | None = None, objects: Objects | None = None
+) -> Decoded:
     """Reads these fields from a `RecordBatch`. Columns and members that no field names are left untouched."""
     records, names = batch.to_struct_array(), member_names(fields, explode, batch.schema.names)
-    if explode:
-        takes_all = any(field.type.is_collection for field in fields)
-        return DocumentReader(fields, explode).read(python_values(records, names, takes_all))
+    objects = objects or {}
+    if explode or (objects and not _are_simply_read(objects, fields, batch.schema.names)):
+        documents = python_values(records, names, any(field.type.is_collection for field in fields))
+        for name, values in objects.items():
+            for document, value in zip(documents, values, strict=True):
+                document[name] = value
+        return DocumentReader(fields, explode).read(documents)
     decoded, parsed = Decoded([], deletes=_deletes(batch, names)), dict[str, Any]()
     for field in fields:
         array, steps = records, field.location.steps
+        if held := [(objects[name], rest) for name, rest in first_members(steps) if name in objects]:
+            [(values, steps)] = held
+            decoded.columns.append(decoded.column(field, [walk(v, steps, parsed) for v in values] if steps else values))
+            continue
         while steps and isinstance(steps[0], str) and pa.types.is_struct(array.type):
             ways = [
                 (at[-1], rest) for name, rest in first_members(steps) if (at := array.type.get_all_field_indices(name))
@@ -60,6 +72,13 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
     return decoded
 
 
+def _are_simply_read(objects: Objects, fields: Sequence[Field], columns: Collection[str]) -> bool:
+    """Tells whether no row is a delete, and each field that reads a column of objects reads no other column."""
+    ways = [{name for name, _ in first_members(field.location.steps)} for field in fields]
+    has_deletes = any(name in columns for name in DELETE_MARKS)
+    return not has_deletes and all(way and (way.isdisjoint(objects) or len(way & {*columns}) == 1) for way in ways)
+
+
 def _deletes(batch: Any, names: Collection[str]) -> dict[int, Any]:
     """Returns the rows that are Debezium's deletes, by position."""
     deletes: dict[int, Any] = {}
@@ -67,7 +86,10 @@ def _deletes(batch: Any, names: Collection[str]) -> dict[int, Any]:
         if name in DELETE_MARKS and (marked := unwrapped(marked)).type in (pa.large_string(), pa.bool_()):
             is_marked = pc.equal(marked.cast(pa.large_string()), DELETE_MARKS[name][0]).fill_null(False)
             if rows := as_flags(is_marked).nonzero()[0].tolist():
-                documents = python_values(batch.to_struct_array().filter(is_marked), names)
+                try:
+                    documents = python_values(batch.to_struct_array().filter(is_marked), names)
+                except pa.ArrowNotImplementedError:  # Arrow can't filter string views, which Polars writes.
+                    documents = list(taken(python_values(batch.to_struct_array(), names), rows))
                 deletes |= {n: document for n, document in zip(rows, documents, strict=True) if is_delete(document)}
     return deletes
 
@@ -98,13 +120,13 @@ def completed(
     if plain is None:
         positions = np.arange(len(array))
     elif plain.nulls is not None and len(positions := (plain.nulls & as_flags(array.is_valid())).nonzero()[0]):
-        array = array.take(positions)
+        array = array.take(from_numpy(positions))
     else:
         return plain
     choices = np.arange(len(array))
     if pa.types.is_large_string(array.type):
         encoded = array.dictionary_encode(null_encoding="encode")
-        array, choices = encoded.dictionary, _numpy(encoded.indices, np.int32)
+        array, choices = encoded.dictionary, as_numpy(encoded.indices)
     distinct, given = Decoded([]), python_values(array)
     decimals = plain_decimals(given) if _takes_decimals(field) and point == "." else None
     values = taken(decimals or distinct.converted(field, given, convert), choices)
@@ -123,12 +145,7 @@ def as_column(array: ArrowArray) -> Numbers | Texts:
         return Texts(offsets, np.frombuffer(array.buffers()[2] or b"", np.uint8), nulls)
     if pa.types.is_boolean(array.type):
         return Numbers(as_flags(array), nulls)
-    return Numbers(_numpy(array, np.int64 if pa.types.is_integer(array.type) else np.float64), nulls)
-
-
-def as_flags(array: ArrowArray) -> Array:
-    """Returns Arrow's truth values, which are bits, as NumPy's."""
-    return _numpy(array.cast(pa.uint8()), np.bool_)
+    return Numbers(as_numpy(array), nulls)
 
 
 def positions_of(wanted: Collection[Key], keys: Sequence[Key]) -> Array:
@@ -188,7 +205,3 @@ def _spelt_floats(texts: ArrowArray, point: str) -> ArrowArray:
             return texts.cast(pa.float64())
     texts = only_where(texts, pc.match_substring_regex(texts, _FLOAT.replace("POINT", point)))
     return pc.replace_substring(texts, point, ".").cast(pa.float64())
-
-
-def _numpy(array: ArrowArray, dtype: Any) -> Array:
-    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * np.dtype(dtype).itemsize)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tocsin.columns.flat import Array
 from tocsin.columns.floats import shortest_floats
 
 ArrowArray: TypeAlias = Any
@@ -59,19 +60,35 @@ def unwrapped(array: ArrowArray) -> ArrowArray:
     if pa.types.is_dictionary(type):
         return unwrapped(array.dictionary).take(array.indices)
     if pa.types.is_run_end_encoded(type):
-        places = pa.RunEndEncodedArray.from_arrays(array.run_ends, pa.array(range(len(array.values)), pa.int64()))
+        places = pa.RunEndEncodedArray.from_arrays(array.run_ends, from_numpy(np.arange(len(array.values))))
         return unwrapped(array.values).take(pc.run_end_decode(places.slice(array.offset, len(array))))
     if isinstance(type, pa.BaseExtensionType) and type not in (pa.uuid(), pa.bool8()):
         return unwrapped(array.storage)
     if pa.types.is_float32(type) or pa.types.is_float16(type):
-        narrow = np.frombuffer(
-            array.buffers()[1] or b"", f"f{type.byte_width}", len(array), array.offset * type.byte_width
-        )
-        doubles = pa.Array.from_buffers(pa.float64(), len(array), [None, pa.py_buffer(shortest_floats(narrow))])
-        return pc.if_else(array.is_valid(), doubles, None) if array.null_count else doubles
+        return from_numpy(shortest_floats(as_numpy(array)), as_flags(array.is_null()) if array.null_count else None)
     if pa.types.is_string(type) or pa.types.is_string_view(type):
         return array.cast(pa.large_string())
     return array.cast(pa.large_binary()) if pa.types.is_binary_view(type) else array
+
+
+def as_numpy(array: ArrowArray) -> Array:
+    """Returns an array of numbers as NumPy's, in the same memory. Its nulls may have any value."""
+    kind = "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    width = array.type.byte_width
+    return np.frombuffer(array.buffers()[1] or b"", f"{kind}{width}", len(array), array.offset * width)
+
+
+def as_flags(array: ArrowArray) -> Array:
+    """Returns Arrow's truth values, which are bits, as NumPy's."""
+    return as_numpy(array.cast(pa.uint8())).view(np.bool_)
+
+
+def from_numpy(values: Array, nulls: Array | None = None) -> ArrowArray:
+    """Returns NumPy's numbers, times or truth values as Arrow's. `pa.array` would import pandas, if it is installed."""
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values.view(np.uint8)
+    valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(data)])
 
 
 def is_list(type: Any) -> bool:

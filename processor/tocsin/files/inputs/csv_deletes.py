@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from tocsin.files.inputs.arrow_columns import as_flags
+from tocsin.files.inputs.arrow_values import as_flags
 from tocsin.files.inputs.csv_cells import Cells
 from tocsin.plugin._connect import DELETE_MARKS, is_delete
 from tocsin.plugin._json_text import json_in

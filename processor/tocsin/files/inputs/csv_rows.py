@@ -14,9 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tocsin.common.errors import UsageError
-from tocsin.files.inputs.arrow_columns import ArrowArray, as_column, as_flags, completed, plain_values
+from tocsin.files.inputs.arrow_columns import ArrowArray, as_column, completed, plain_values
+from tocsin.files.inputs.arrow_values import as_flags
 from tocsin.files.inputs.csv_cells import UNSEEN, Cells, read_cells, require_utf8
 from tocsin.files.inputs.csv_deletes import deletes_in, places_of_marks
+from tocsin.files.inputs.documents import loosely
 from tocsin.files.inputs.lines import MAX_LINE_BYTES
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.inputs.spellings import SHORTENED, Ambiguous, Spellings, lost_digits
@@ -46,10 +48,6 @@ def read_csv(blocks: Iterator[bytes], name: str, source: Source) -> Iterator[Row
     for cells in read_cells(chain([rest], blocks), name, line, header.delimiter, len(header.cells), places):
         if (records := _records(cells, header)).raw:
             yield _convert(records, header, spellings, name, source)
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def _find_header(blocks: Iterator[bytes], name: str, source: Source) -> tuple[_Header, int, bytes]:
@@ -87,14 +85,14 @@ def _as_header(line: bytes, delimiter: str, source: Source) -> _Header:
     cells = _cells_of(line, delimiter)
     exact = {cell: n for n, cell in enumerate(cells)}
     declared = {field.name for field in source.fields}
-    loose = {_loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
+    loose = {loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
 
     within: dict[str, tuple[Step, ...]] = {}
 
     def place(field: Field) -> int | None:
         """Returns the field's column. Exports that flatten nested values head a column with its path."""
         path = ".".join(field.location.names or [field.name])
-        found = (exact.get(name, loose.get(_loosely(name))) for name in (field.name, path))
+        found = (exact.get(name, loose.get(loosely(name))) for name in (field.name, path))
         if (column := next((n for n in found if n is not None), None)) is not None:
             return column
         for name, rest in reversed(first_members(field.location.steps)):

@@ -34,6 +34,11 @@ def member_names(fields: Sequence[Field], explode: Path | None, columns: Collect
     return names | {"__deleted", "scale", "value", *EXTENDED_NAMES}  # Debezium may write a decimal as a struct.
 
 
+def loosely(name: str) -> str:
+    """Returns what is left of a column's name without its letter case and its kind of spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
 def document_blocks(documents: Iterator[Any], name: str) -> Iterator[list[Any]]:
     with damage_reported(name):
         yield from iter(lambda: list(islice(documents, _AT_ONCE)), [])

@@ -18,6 +18,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.tidying import tidied
 from tocsin.files.dumps import container
 from tocsin.files.inputs.documents import back_to_back, document_rows, json_values, line_values, member_names
+from tocsin.files.inputs.frames.frame import Frame
 from tocsin.files.inputs.kcat_envelopes import are_envelopes
 from tocsin.files.inputs.kinds import AVRO, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
@@ -34,6 +35,9 @@ STANDARD_INPUT = "-"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _AT_ONCE = 4096
 _LONGEST_LOOK = 16 * 2**20
+
+_Listening = Callable[[Sequence[int]], AbstractContextManager[Any]]
+"""This takes the lines of some payloads, and reports a plugin's failure on any of them with its line."""
 
 
 def open_input(path: str) -> BufferedReader:
@@ -56,18 +60,42 @@ def read_rows(
 
     A saved topic's tombstones are handed over before the rows that they stand among.
     """
-    summary = summary or Summary()
-    checkup, written = Checkup(source, summary), last_written(file)
+    summary, written = summary or Summary(), last_written(file)
     with unpacked(file, name) as content:
-        for rows in with_true_times(source, _read(content, name, source, summary), written):
-            for tombstone in rows.tombstones:
-                take_tombstone(tombstone)
-            checkup.fields(rows.decoded, rows.payloads, rows.parse)
-            if rows.lines:
-                rows.decoded = tidied(source, rows.decoded)
-                _flatten_texts(source, rows.decoded)
-                yield rows
-                checkup.faults(rows.decoded, partial(_position, name, rows))  # Only now are the caller's refusals in.
+        yield from _checked(_read(content, name, source, summary), name, source, summary, take_tombstone, written)
+
+
+def read_frame(
+    frame: Frame,
+    source: Source,
+    summary: Summary | None = None,
+    take_tombstone: Callable[[Tombstone], None] = lambda _: None,
+) -> Iterator[Rows]:
+    """Yields a frame's records, as `read_rows` does a file's."""
+    summary = summary or Summary()
+    if not frame.count:
+        log.warning("%s is empty", frame)
+    return _checked(frame.rows(source, summary), frame.name, source, summary, take_tombstone)
+
+
+def _checked(
+    blocks: Iterable[Rows],
+    name: str,
+    source: Source,
+    summary: Summary,
+    take_tombstone: Callable[[Tombstone], None],
+    written: int | None = None,
+) -> Iterator[Rows]:
+    checkup = Checkup(source, summary)
+    for rows in with_true_times(source, blocks, written):
+        for tombstone in rows.tombstones:
+            take_tombstone(tombstone)
+        checkup.fields(rows.decoded, rows.payloads, rows.parse)
+        if rows.lines:
+            rows.decoded = tidied(source, rows.decoded)
+            _flatten_texts(source, rows.decoded)
+            yield rows
+            checkup.faults(rows.decoded, partial(_position, name, rows))  # Only now are the caller's refusals in.
 
 
 def is_saved_topic(file: BufferedReader) -> bool:
@@ -89,7 +117,7 @@ def _position(name: str, rows: Rows, record: int) -> str:
 
 
 def _read(content: Content, name: str, source: Source, summary: Summary) -> Iterator[Rows]:
-    fields, format = [declared.field for declared in source.declared], source.format.text
+    fields = [declared.field for declared in source.declared]
     if content.kind == AVRO:
         takes_all = any(field.type.is_collection for field in fields)  # A MAP takes every member of a record.
         found = container.read_container(
@@ -104,33 +132,43 @@ def _read(content: Content, name: str, source: Source, summary: Summary) -> Iter
     if not first:
         log.warning("%s is empty", name)
         return iter(())
-
-    def listening(numbers: Sequence[int]) -> AbstractContextManager[Any]:
-        return summary.listening(partial(_failure_position, name, numbers), source.has_secrets)
-
-    def decoded(blocks: Lines, decode: Callable[[Sequence[bytes]], Decoded], **rest: Any) -> Iterator[Rows]:
-        for numbers, lines in blocks:
-            with listening(numbers):
-                records = decode(lines)
-            yield Rows.of(records, numbers, lines, payloads=lines, **rest)
-
     if is_json(first, name):
-        lines = iter(json_lines(first, blocks, name, open_array=not (source.explode and not source.explode.legs[0])))
-        numbers, head = next(lines, ((), ()))
-        lines = chain([(numbers, head)] if head else [], lines)
-        if are_envelopes(head):
-            from tocsin.files.inputs import kcat  # It loads Kafka's client.
-
-            if not kcat.reads_the_envelope(source, head):
-                return starmap(kcat.KcatReader(name, source, listening).rows, lines)
-        parse = format.document if isinstance(format, DocumentFormat) else None
-        verbatim = format is source.format.value.format
-        return decoded(lines, source.decoder(format, fields), verbatim=verbatim, parse=parse)
+        lines = json_lines(first, blocks, name, open_array=not (source.explode and not source.explode.legs[0]))
+        return json_rows(lines, name, source, summary)
     if _is_text(first, _plain_name(name), source):
-        return decoded(numbered_lines(blocks), partial(decode_text, fields))
+        return _decoded(numbered_lines(blocks), partial(decode_text, fields), _listener(name, source, summary))
     from tocsin.files.inputs.csv_rows import read_csv
 
     return read_csv(blocks, name, source)
+
+
+def json_rows(lines: Lines, name: str, source: Source, summary: Summary) -> Iterator[Rows]:
+    """Returns the records of JSON payloads, or of the messages that `kcat -J` wrote."""
+    fields, format = [declared.field for declared in source.declared], source.format.text
+    lines, listening = iter(lines), _listener(name, source, summary)
+    numbers, head = next(lines, ((), ()))
+    lines = chain([(numbers, head)] if head else [], lines)
+    if are_envelopes(head):
+        from tocsin.files.inputs import kcat  # It loads Kafka's client.
+
+        if not kcat.reads_the_envelope(source, head):
+            return starmap(kcat.KcatReader(name, source, listening).rows, lines)
+    parse = format.document if isinstance(format, DocumentFormat) else None
+    verbatim = format is source.format.value.format
+    return _decoded(lines, source.decoder(format, fields), listening, verbatim=verbatim, parse=parse)
+
+
+def _listener(name: str, source: Source, summary: Summary) -> _Listening:
+    return lambda numbers: summary.listening(partial(_failure_position, name, numbers), source.has_secrets)
+
+
+def _decoded(
+    blocks: Lines, decode: Callable[[Sequence[bytes]], Decoded], listening: _Listening, **rest: Any
+) -> Iterator[Rows]:
+    for numbers, lines in blocks:
+        with listening(numbers):
+            records = decode(lines)
+        yield Rows.of(records, numbers, lines, payloads=lines, **rest)
 
 
 def first_line(file: BufferedReader, name: str) -> tuple[bytes, Iterator[bytes]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tocsin.files.inputs.arrow_columns import decode_batch
+from tocsin.files.inputs.arrow_columns import Objects, decode_batch
 from tocsin.files.inputs.arrow_values import is_list, python_values
 from tocsin.files.inputs.documents import member_names
 from tocsin.files.inputs.rows import LazyPayloads, Rows
@@ -24,16 +24,26 @@ def batch_rows(batches: Iterable[Any], source: Source, schema: Any = None) -> It
     If the batches lack the columns that no field names, `schema` has those too, so that hints can name them.
     """
     fields, first = [declared.field for declared in source.declared], 1
-    is_wide = source.explode or any(field.length or field.type.is_collection for field in fields)
-    size = _DOCUMENTS_AT_ONCE if is_wide else ROWS_AT_ONCE
     for whole in batches:
         names = member_names(fields, source.explode, whole.schema.names)
-        parse = partial(_document, whole.schema if schema is None else schema)
-        for batch in _slices(whole.select([n for n, name in enumerate(whole.schema.names) if name in names]), size):
-            decoded, lines = decode_batch(batch, fields, source.explode), range(first, first + len(batch))
-            raw = LazyPayloads(len(batch), partial(_as_json, batch, names))
-            yield Rows.of(decoded, lines, raw, payloads=lines, parse=parse)
+        places = [n for n, name in enumerate(whole.schema.names) if name in names]
+        for batch in _slices(whole.select(places), rows_at_once(source)):
+            yield decoded_rows(batch, source, first, whole.schema if schema is None else schema)
             first += len(batch)
+
+
+def rows_at_once(source: Source) -> int:
+    is_wide = source.explode or any(each.field.length or each.field.type.is_collection for each in source.declared)
+    return _DOCUMENTS_AT_ONCE if is_wide else ROWS_AT_ONCE
+
+
+def decoded_rows(batch: Any, source: Source, first: int, schema: Any, objects: Objects | None = None) -> Rows:
+    """Returns the records of a batch that is known to be sound. `first` is the number of its first row."""
+    fields, lines = [declared.field for declared in source.declared], range(first, first + len(batch))
+    names = member_names(fields, source.explode, batch.schema.names)
+    raw = LazyPayloads(len(batch), partial(_as_json, batch, names, objects or {}))
+    decoded = decode_batch(batch, fields, source.explode, objects)
+    return Rows.of(decoded, lines, raw, payloads=lines, parse=partial(_document, schema))
 
 
 def batch_documents(batches: Iterable[Any]) -> Iterator[Any]:
@@ -59,7 +69,8 @@ def _outline(type: Any) -> Any:
     return [_outline(type.value_type)] if is_list(type) else None
 
 
-def _as_json(batch: Any, names: set[str], place: int) -> bytes:
+def _as_json(batch: Any, names: set[str], objects: Objects, place: int) -> bytes:
     """Returns one row as a dead letter shows it."""
     [row] = python_values(batch.slice(place, 1).to_struct_array(), names)
+    row |= {name: values[place] for name, values in objects.items()}
     return json.dumps(json.loads(json.dumps(row, default=str), parse_constant=str)).encode()

@@ -12,7 +12,7 @@ from tocsin.engine.inputs.intake import Batch, from_file
 from tocsin.engine.inputs.tidying import refuse_unreadable
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import LookupTable
-from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.file_set import Input
 from tocsin.files.inputs.parts.reading import PartReader
 from tocsin.files.inputs.rows import Tombstone
 from tocsin.files.inputs.tombstones import in_file_order
@@ -28,7 +28,7 @@ MOST_VALUES = 10_000_000
 class Files:
     """This says which of a plan's sources are read from files."""
 
-    paths: Mapping[str, str | FileSet]
+    paths: Mapping[str, Input]
     """The paths are by source. A source that isn't here comes from its topic."""
     given: Collection[str] = ()
     """These sources have a path from the user, and not the plan's own."""
@@ -53,7 +53,7 @@ def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
     return tables
 
 
-def load_lookups(plan: Plan, paths: Mapping[str, str | FileSet]) -> dict[str, LookupTable]:
+def load_lookups(plan: Plan, paths: Mapping[str, Input]) -> dict[str, LookupTable]:
     """Loads the TABLEs; one with no path is left empty.
 
     A bad line raises UsageError, since a missing row would quietly switch rules off.
@@ -80,7 +80,7 @@ def _table_batches(reader: PartReader, table: Source) -> Iterator[Batch]:
         yield batch
 
 
-def _load(source: Source, path: str | FileSet, repeats: bool) -> Table:
+def _load(source: Source, path: Input, repeats: bool) -> Table:
     """Loads a signal. A bad line or value is fatal: one NULL among the coefficients would make every result NULL."""
     records: list[tuple[object, ...]] = []
     width = sum(column.width for column in source.columns)

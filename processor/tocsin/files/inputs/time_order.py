@@ -15,8 +15,9 @@ from tocsin.columns import Column, Keys, Numbers, joined, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
 from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.files.inputs.frames.frame import Frame
 from tocsin.files.inputs.opening import is_saved_topic
-from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.file_set import FileSet, Input
 from tocsin.files.inputs.parts.hive import secrets_hidden
 from tocsin.files.inputs.parts.reading import LINE_BITS
 from tocsin.files.inputs.rows import Tombstone
@@ -28,12 +29,12 @@ _BYTES_AT_ONCE = 16 * 2**20
 _RUNS_AT_ONCE = 64
 
 
-def needs_merging(files: str | FileSet, source: Source) -> bool:
+def needs_merging(files: Input, source: Source) -> bool:
     """Tells whether the input has parts, or a saved topic's partitions, that may overlap in time.
 
     A signal's records keep their order.
     """
-    if source.interval or source.is_table:
+    if source.interval or source.is_table or isinstance(files, Frame):
         return False
     with secrets_hidden(source):
         parts = FileSet.of(files).parts

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tocsin.common.errors import UsageError
 from tocsin.files.dumps.object_store import ObjectStore
+from tocsin.files.inputs.frames.frame import Frame
 from tocsin.files.inputs.opening import STANDARD_INPUT
 from tocsin.files.inputs.parts.trees import MOST_PARTS, Bucket, Disk, Entry, too_many
 from tocsin.files.inputs.parts.walking import Part, walk
@@ -94,6 +95,10 @@ class FileSet:
         steps = [step for step in path.split("/") if step]
         plain = next((n for n, step in enumerate(steps) if _WILD.search(step)), len(steps))
         return walk(bucket, "/".join(steps[:plain]), steps[plain:])
+
+
+Input = str | FileSet | Frame
+"""This is where a source's records are. A text is one place."""
 
 
 def _on_disk(place: str) -> Iterable[Part]:

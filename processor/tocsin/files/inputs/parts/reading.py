@@ -9,8 +9,9 @@ from io import BufferedReader
 from tocsin.columns import Column, Numbers, null_positions, whole_array
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Positions
-from tocsin.files.inputs.opening import read_rows
-from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.opening import read_frame, read_rows
+from tocsin.files.inputs.parts.file_set import FileSet, Input
 from tocsin.files.inputs.parts.hive import Partitions, folder_values, secrets_hidden, without_secrets
 from tocsin.files.inputs.parts.trees import Bucket
 from tocsin.files.inputs.parts.walking import Part
@@ -29,16 +30,17 @@ class PartReader:
 
     def __init__(
         self,
-        files: str | FileSet,
+        files: Input,
         source: Source,
         summary: Summary | None = None,
         tombstones: deque[Tombstone] | None = None,
     ) -> None:
         """A saved topic's tombstones are added to `tombstones`, before the rows that they stand among are yielded."""
-        self._tombstones = tombstones
+        self._tombstones, self._source, self._summary = tombstones, source, summary or Summary()
+        self._frame = frame = files if isinstance(files, Frame) else None
         with secrets_hidden(source):
-            self._parts, self._source, self._summary = FileSet.of(files).parts, source, summary or Summary()
-        self.size = sum(part.entry.size or 0 for part in self._parts)
+            self._parts = [] if isinstance(files, Frame) else FileSet.of(files).parts
+        self.size = frame.weight(frame.count) if frame else sum(part.entry.size or 0 for part in self._parts)
         self.ended = False
         self._number, self._finished = 0, 0
         self._file: BufferedReader | None = None
@@ -48,6 +50,10 @@ class PartReader:
 
     def __iter__(self) -> Iterator[tuple[str, Rows]]:
         """Yields the records in the order of the parts, with the name of their part."""
+        if frame := self._frame:
+            for rows in read_frame(frame, self._source, self._summary, self._take_tombstone):
+                self._finished = frame.weight(rows.lines[-1])
+                yield frame.name, rows
         with secrets_hidden(self._source):
             for number, file in enumerate(_opened(self._parts)):
                 self._number, self._file = number, file
@@ -99,7 +105,7 @@ class PartReader:
 
     def describe(self, position: int) -> str:
         number, line = divmod(position, 1 << LINE_BITS)
-        return f"{self._name(self._parts[number])}:{line}"
+        return f"{self._frame or self._name(self._parts[number])}:{line}"
 
 
 def _is_all_null(column: Column) -> bool:
@@ -108,7 +114,7 @@ def _is_all_null(column: Column) -> bool:
 
 def _opened(parts: Sequence[Part]) -> Iterator[BufferedReader]:
     """Opens each part in its turn. A few objects are fetched ahead, since most of their time is spent waiting."""
-    if not all(isinstance(part.tree, Bucket) for part in parts):
+    if not parts or not all(isinstance(part.tree, Bucket) for part in parts):
         yield from (part.tree.open(part.path, part.entry) for part in parts)
         return
     waiting: deque[Future[BufferedReader]] = deque()
