@@ -94,9 +94,9 @@ def test_incidents_are_caught_or_missed_and_other_firings_are_false_alarms(run, 
     *outcomes, totals = objects(run("backtest", "plan.rql", "--json", "--incidents=incidents.csv"))
     assert [(o["kind"], o["start"], o["seconds_to_detect"], o["already_firing"]) for o in outcomes] == [
         *(("caught", at(0, 30), 1800, False), ("caught", at(1), 0, False), ("missed", at(4), None, False)),
-        *(("caught", at(5, 30), 0, True), ("missed", at(9, 30), None, True), ("caught", at(10, 30), 1800, True)),
+        *(("caught", at(5, 30), 0, True), ("caught", at(9, 30), None, True), ("caught", at(10, 30), 1800, True)),
     ]
-    assert totals == totals | {"caught": 4, "missed": 2, "false_alarms": 1, "false_alarms_a_day": 2}
+    assert totals == totals | {"caught": 5, "standing": 1, "missed": 1, "false_alarms": 1, "false_alarms_a_day": 2}
     assert totals["seconds_to_detect"] == 900
     assert "outside the time of the records: 1 incident" in caplog.text
     assert "no record has their key, such as 'nobody': 1 incident" in caplog.text
@@ -119,7 +119,7 @@ def test_from_and_to_choose_among_the_firings_of_the_whole_history(run, folder, 
     assert objects(part) == [firing for firing in whole if at(3) <= firing["time"] < at(12)]
     assert openings(part) == [("a", 9)]
     assert len(list(folder.glob("out/dumps/*/*.avro"))) == 1
-    assert "open before the start, and so are not counted: 1" in caplog.text
+    assert "open before the start, and so are not counted as firings: 1" in caplog.text
     assert run("backtest", "plan.rql", "--from", "7d ago") == ""
     assert "no record is in the range" in caplog.text
 

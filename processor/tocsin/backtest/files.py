@@ -54,7 +54,8 @@ class FileHistory(History, ExitStack):
                 keep_bad(asdict(record) | {"raw": record.raw.decode(errors="backslashreplace").rstrip("\r\n")})
 
         def watch(batch: Batch) -> None:
-            self._seen.add(batch, self.sought)
+            self.seen.add(batch, self.sought)
+            self.period.count(batch, summary)
             self._progress(*reading.progress)
 
         files = trials[0].files

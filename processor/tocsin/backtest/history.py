@@ -20,6 +20,9 @@ from tocsin.plugin import TIME_MAX, TIME_MIN, Capture
 
 log = logging.getLogger(__name__)
 
+IN_RANGE = "records in the range"
+"""A summary has this count if the period has a start or an end."""
+
 KeepBad = Callable[[dict[str, Any]], None]
 Progress = Callable[[float | None, int], None]
 """This is called with the share of a read that is done, if that is known, and its number of records."""
@@ -69,6 +72,19 @@ class Period:
 
     start: int = TIME_MIN
     end: int = TIME_MAX + 1
+
+    def __contains__(self, time: int) -> bool:
+        return self.start <= time < self.end
+
+    @property
+    def is_bounded(self) -> bool:
+        return self != Period()
+
+    def count(self, batch: Batch, summary: Summary) -> None:
+        """Adds the batch's records that are in the period to the summary."""
+        if self.is_bounded:
+            times = whole_array(batch.times)
+            summary.counts[IN_RANGE] += int(((self.start <= times) & (times < self.end)).sum())
 
 
 @dataclass
@@ -121,13 +137,14 @@ class History(ABC):
         """`extent` tells which of these keys had records."""
         self._skips_records = False
         """This says that there are records before those that warm the plan up."""
-        self._seen = Extent()
+        self.seen = Extent()
+        """This covers all that was read, also outside the period, and any firing that came after the last record."""
         self._progress: Progress = progress or (lambda share, records: None)
 
     @property
     def extent(self) -> Extent:
         """Returns the part of the period that has records. It is known after a replay."""
-        seen = self._seen
+        seen = self.seen
         return Extent(max(seen.first, self.period.start), min(seen.last, self.period.end), seen.keys)
 
     def replay(
@@ -142,6 +159,8 @@ class History(ABC):
                 for number, outputs in zip(numbers, step, strict=True):
                     if number == 0 and outputs.firings and self.period.start > TIME_MIN:
                         episodes.follow(outputs)
+                    if outputs.firings:  # In an app's journal, time goes on after the last record.
+                        self.seen.last = max(self.seen.last, *(fired.firing.time for fired in outputs.firings))
                     if watch:
                         watch(number, outputs.firings)
                     self._keep_to_period(outputs)
@@ -166,12 +185,12 @@ class History(ABC):
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
         """Reads the history once, and yields each trial's outputs step by step.
 
-        It must add to `_seen`, and leave each probe with all the findings.
+        It must add to `seen`, and leave each probe with all the findings.
         """
 
     def _note_episodes(self, episodes: "_Episodes") -> None:
         if count := len(episodes.open_at_start):
-            self.note(f"alerts that were open before the start, and so are not counted: {count:,}")
+            self.note(f"alerts that were open before the start, and so are not counted as firings: {count:,}")
         if not self._skips_records:
             return
         for rule, count in (+episodes.doubtful).items():
@@ -181,10 +200,9 @@ class History(ABC):
             )
 
     def _keep_to_period(self, outputs: Outputs) -> None:
-        start, end = self.period.start, self.period.end
-        outputs.firings = [fired for fired in outputs.firings if fired.listed and start <= fired.firing.time < end]
+        outputs.firings = [fired for fired in outputs.firings if fired.listed and fired.firing.time in self.period]
         for path, content in list(outputs.files.items()):
-            if isinstance(content, Capture) and not start <= content.firing.time < end:
+            if isinstance(content, Capture) and content.firing.time not in self.period:
                 del outputs.files[path]
 
 

@@ -1,5 +1,7 @@
 """This module spells checked expressions, rules and values as people read them."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,6 +33,8 @@ from tocsin.language.model.streams import Stream
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, Field, Type, format_duration, show, to_json
 
 COMPARISONS = {Op.EQUAL: "=", Op.UNEQUAL: "!=", Op.LESS: "<", Op.AT_MOST: "<=", Op.GREATER: ">", Op.AT_LEAST: ">="}
+ROUNDED = "≈"
+_UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
 _TEST, _SIGN, _ATOM = 4, 7, 9
 _INFIX = {
     Op.OR: ("OR", 1),
@@ -178,14 +182,21 @@ def spell_length(length: float) -> str:
     return f"{length / MILLISECOND:g}ms" if 0 < length < SECOND else f"{length / SECOND:.3g}s"
 
 
+def spell_span(length: float) -> str:
+    """Spells a length of time as a figure, which is marked if its two largest units don't hold all of it."""
+    text = spell_length(length)
+    spelled = sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+)([a-z]+)", text))
+    return text if abs(spelled - length) < 0.25 else ROUNDED + text
+
+
 def spell_seconds(seconds: float) -> str:
-    return spell_length(seconds * SECOND)
+    return spell_span(seconds * SECOND)
 
 
 def spell_rate(rate: float) -> str:
-    if rate and rate < 0.1:
-        return f"{rate:.2g}"
-    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}"
+    """Spells a figure in a few digits, and marks it if it has more."""
+    text = f"{rate:.2g}" if 0 < rate < 0.1 else f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}"
+    return text if math.isclose(float(text.replace(",", "")), rate, rel_tol=1e-12) else ROUNDED + text
 
 
 def counted(number: int, noun: str) -> str:

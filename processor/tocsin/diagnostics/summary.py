@@ -232,10 +232,14 @@ class Summary:
         for watch in self.misdeclared:
             raise RunError(f"no value of {watch.subject} fits the type that the plan declares; {watch.hint}")
 
-    def __str__(self) -> str:
+    @property
+    def figures(self) -> dict[str, int]:
+        """Returns all that has been counted, by the words that the last line has for it."""
         counts = {"firings": 0} | +self.counts
         counts |= {f"unreadable values of {watch.subject}": watch.count for watch in self.unreadable}
-        counts |= {f"failures of the {plugin}": count for plugin, count in self.plugin_failures.items()}
+        return counts | {f"failures of the {plugin}": count for plugin, count in self.plugin_failures.items()}
+
+    def __str__(self) -> str:
         figures = [f"read {self.records:,} records in {self.seconds:.2f} s"]
-        figures += [f"{what}: {n:,}" for what, n in counts.items()]
+        figures += [f"{what}: {n:,}" for what, n in self.figures.items()]
         return "\n".join([*(f"warning: {warning}" for warning in self.warnings), "; ".join(figures)])

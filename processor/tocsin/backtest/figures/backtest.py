@@ -1,10 +1,11 @@
 """A `Backtest` runs a plan, its baseline and its variants over one history, and computes their figures."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tocsin.backtest.figures.compare import KINDS, Change, compare
 from tocsin.backtest.figures.incidents import (
     NOT_ENDED,
     WHOLE_KEY,
+    Catch,
     Incident,
     Incidents,
     Score,
@@ -45,9 +47,11 @@ class Candidate:
     overrides: Mapping[str, str]
     trial: Trial
     tally: Tally = field(init=False)
+    whole: Tally = field(init=False)
+    """This also has the firings before and after the period, as far as the history was read."""
 
     def __post_init__(self) -> None:
-        self.tally = Tally(self.trial.plan)
+        self.tally = self.whole = Tally(self.trial.plan)
 
 
 @dataclass(eq=False)
@@ -64,6 +68,8 @@ class Backtest:
 
     def __post_init__(self) -> None:
         self.candidates = [self.main, *([self.baseline] if self.baseline else []), *self.variants]
+        for candidate in self.candidates if self.history.period.is_bounded else ():
+            candidate.whole = Tally(candidate.trial.plan)
         self._scores: dict[Candidate, dict[str, Score]] = {}
         alerting = [each for each in self.candidates if any(map(alert_steps, each.trial.plan.rules))]
         self.pages = {
@@ -83,27 +89,26 @@ class Backtest:
             joined = [side_by_side([candidate.trial for candidate in group]) for group in groups]
             trials, owners = zip(*joined, strict=True)
 
-            def count_pages(number: int, all_fired: Sequence[Fired]) -> None:
+            def count(number: int, all_fired: Sequence[Fired]) -> None:
                 for fired in all_fired:
-                    if fired.effects:
-                        member, rule = owners[number][fired.firing.rule]
-                        if pages := self.pages.get(groups[number][member]):
-                            pages.add(fired, rule)
+                    member, rule = owners[number][fired.firing.rule]
+                    candidate = groups[number][member]
+                    if fired.effects and (pages := self.pages.get(candidate)):
+                        pages.add(fired, rule)
+                    if tallies and fired.listed:
+                        candidate.whole.add(fired.firing, rule)
+                        if candidate.tally is not candidate.whole and fired.firing.time in self.history.period:
+                            candidate.tally.add(fired.firing, rule)
 
             keep_bad = results.add_dead_letter if results else None
-            for number, outputs in self.history.replay(trials, summary, keep_bad, count_pages):
-                firings = [fired.firing for fired in outputs.firings]
-                if tallies:
-                    for firing in firings:
-                        member, rule = owners[number][firing.rule]
-                        groups[number][member].tally.add(firing, rule)
+            for number, outputs in self.history.replay(trials, summary, keep_bad, count):
                 if number == 0 and results:
                     results.add(outputs)
-                if number == 0 and firings:
-                    yield firings
+                if number == 0 and outputs.firings:
+                    yield [fired.firing for fired in outputs.firings]
         self._finish_pages(summary)
         if self.incidents is not None:
-            self.incidents = Incidents(self._masked(self._in_reach(self.incidents.all, sought)))
+            self.incidents = self._in_reach(self.incidents.all, sought)
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -112,7 +117,8 @@ class Backtest:
     def scores(self, candidate: Candidate) -> dict[str, Score]:
         """Returns a score for each rule and one under ALL_RULES, or none if there are no incidents."""
         if self.incidents is not None and candidate not in self._scores:
-            scores = {label: score_rule(candidate.tally, label, self.incidents) for label in candidate.tally.rules}
+            tally, period = candidate.whole, self.history.period
+            scores = {label: score_rule(tally, label, self.incidents, period) for label in tally.rules}
             self._scores[candidate] = scores | {ALL_RULES: joint_score(scores.values())}
         return self._scores.get(candidate, {})
 
@@ -151,8 +157,8 @@ class Backtest:
         return [about | figures for figures in self.pages[candidate].of_sinks()] if candidate in self.pages else []
 
     @property
-    def caught(self) -> dict[Incident, tuple[int, str]]:
-        """Returns when the main plan first caught each incident that it did catch, and with which rule."""
+    def caught(self) -> dict[Incident, Catch]:
+        """Returns the firing by which the main plan first caught each incident that it did catch."""
         return self.scores(self.main)[ALL_RULES].caught if self.incidents else {}
 
     def outcomes(self) -> list[dict[str, Any]]:
@@ -176,15 +182,18 @@ class Backtest:
             summary.counts.update({name.replace("_", " "): count or 0 for name, count in figures.items()})
 
     def _outcome(self, incident: Incident) -> dict[str, Any]:
-        time, rule = self.caught.get(incident, (None, None))
+        catch = self.caught.get(incident)
+        delay = catch.delay(incident) if catch else None
         return {
-            "kind": "missed" if time is None else "caught",
+            "kind": "caught" if catch else "missed",
             "key": incident.key,
             "start": format_time(incident.start),
             "end": format_time(incident.end),
-            "rule": rule,
+            "rule": catch.rule if catch else None,
+            "time": format_time(catch.time) if catch else None,
             "already_firing": incident in self.scores(self.main)[ALL_RULES].foreseen,
-            "seconds_to_detect": None if time is None else max(0, time - incident.start) / SECOND,
+            "standing": bool(catch and catch.is_standing),
+            "seconds_to_detect": None if delay is None else delay / SECOND,
         }
 
     def _figures(self, score: Score) -> dict[str, Any]:
@@ -192,6 +201,7 @@ class Backtest:
         days = (extent.last - extent.first) / DAY
         return {
             "caught": len(score.caught),
+            "standing": sum(catch.is_standing for catch in score.caught.values()),
             "missed": len(score.incidents) - len(score.caught),
             "false_alarms": score.false_alarms,
             "false_alarms_a_day": score.false_alarms / days if days > 0 else None,
@@ -218,7 +228,7 @@ class Backtest:
         if not streams:
             return incidents
         masked = {name for stream in streams for name in stream.masked_keys}
-        fired = {",".join(map(show, key)) for tracks in self.main.tally.tracks.values() for key in tracks}
+        fired = {",".join(map(show, key)) for tracks in self.main.whole.tracks.values() for key in tracks}
 
         def shown(name: str, text: str) -> str:
             if name != WHOLE_KEY or text in fired:
@@ -230,7 +240,7 @@ class Backtest:
 
     def _note_lookalikes(self, incidents: Sequence[Incident]) -> None:
         """Tells of the incidents whose key has not fired, where a lookalike of it has."""
-        keys = [track.key for tracks in self.main.tally.tracks.values() for track in tracks.values()]
+        keys = [track.key for tracks in self.main.whole.tracks.values() for track in tracks.values()]
         fired = {pair for key in keys for pair in key_texts(key).items()}
         by_plain = {plain_spelling(pair): pair[1] for pair in sorted(fired)}
         unfired = (pair for incident in incidents for pair in incident.key.items() if pair not in fired)
@@ -242,10 +252,19 @@ class Backtest:
                 )
                 return
 
-    def _in_reach(self, incidents: Sequence[Incident], sought: Mapping[Incident, list[Key]]) -> list[Incident]:
-        """Returns the incidents that the history has records for, and notes how many it has not."""
-        extent, note = self.history.extent, self.history.note
-        timely = [incident for incident in incidents if incident.start <= extent.last and extent.first <= incident.end]
+    def _in_reach(self, incidents: Sequence[Incident], sought: Mapping[Incident, list[Key]]) -> Incidents:
+        """Returns the incidents that the period has records for, and notes how many it has not."""
+        extent, seen, period, note = self.history.extent, self.history.seen, self.history.period, self.history.note
+
+        def is_timely(incident: Incident) -> bool:
+            return bool(extent) and incident.start < period.end and period.start <= incident.end
+
+        def as_scored(some: Iterable[Incident]) -> list[Incident]:
+            ended = [replace(each, end=seen.last) if each.end == NOT_ENDED else each for each in some]
+            return sorted(self._masked(ended), key=lambda incident: incident.start)
+
+        read = [incident for incident in incidents if incident.start <= seen.last and seen.first <= incident.end]
+        timely = list(filter(is_timely, read))
         if outside := len(incidents) - len(timely):
             note(f"left out, as outside the time of the records: {counted(outside, 'incident')}")
         strangers = {i: sought[i][0] for i in timely if i in sought and extent.keys.isdisjoint(sought[i])}
@@ -256,8 +275,9 @@ class Backtest:
         kept = [incident for incident in timely if incident not in strangers]
         if unended := sum(incident.end == NOT_ENDED for incident in kept):
             note(f"taken to last until the last record, as they have no end: {counted(unended, 'incident')}")
-            kept = [replace(each, end=extent.last) if each.end == NOT_ENDED else each for each in kept]
+        if cut := sum(each.start < seen.first or seen.last < each.end < NOT_ENDED for each in kept):
+            note(f"scored on a part, as they reach beyond the records that were read: {counted(cut, 'incident')}")
         keyless = [label for label, rule in self.main.tally.rules.items() if not rule.stream.keys]
         if keyless and len({tuple(incident.key.values()) for incident in kept}) > 1:
             note(f"the rule {keyless[0]} has no key, so it is scored on the incidents of all keys")
-        return sorted(kept, key=lambda incident: incident.start)
+        return Incidents(as_scored(kept), as_scored(filterfalse(is_timely, read)))

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tocsin.backtest.figures.tally import OPEN, Episode, Tally, has_ends
+from tocsin.backtest.figures.tally import OPEN, Episode, Tally, Track, has_ends
 from tocsin.backtest.lookback import lookbacks
-from tocsin.backtest.wording import spell_length
+from tocsin.backtest.wording import spell_span
 from tocsin.plugin import format_time
 
 Kind = Literal["added", "removed", "moved"]
 KINDS: tuple[Kind, ...] = ("added", "removed", "moved")
+
+_Firing = tuple[Episode, int, int]
+"""This has an episode, its `repeat`, and the index of its record."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,8 @@ class Change:
     now: Episode | None
     was: Episode | None
     has_ends: bool
+    repeat: int = 0
+    """This many firings of the rule and the key have the same time, and come first."""
 
     @property
     def kind(self) -> Kind:
@@ -60,7 +65,7 @@ class Change:
 
 
 def spell_episode(episode: Episode) -> str:
-    return "open at the end" if episode[1] == OPEN else f"lasts {spell_length(episode[1] - episode[0])}"
+    return "open at the end" if episode[1] == OPEN else f"lasts {spell_span(episode[1] - episode[0])}"
 
 
 def compare(new: Tally, old: Tally) -> list[Change]:
@@ -73,26 +78,48 @@ def compare(new: Tally, old: Tally) -> list[Change]:
         slack = 0 if ends else max(lookback[rule] for rule in rules)
         sides = [tally.tracks.get(label, {}) for tally in (new, old)]
         for values, track in (sides[1] | sides[0]).items():
-            now, was = (side[values].episodes if values in side else [] for side in sides)
-            if not ends:
-                now, was = ([(start, start) for start, _ in episodes] for episodes in (now, was))
-            changes += [Change(label, track.key, *pair, ends) for pair in _differences(now, was, slack)]
+            ours, theirs = (_firings(side.get(values), ends) for side in sides)
+            for now, was in _pairs(_only_in(ours, theirs), _only_in(theirs, ours), slack):
+                shown = now or was
+                assert shown
+                changes.append(Change(label, track.key, now and now[0], was and was[0], ends, shown[1]))
     return sorted(changes, key=lambda change: change.episode[0])
 
 
-def _differences(
-    now: Sequence[Episode], was: Sequence[Episode], slack: float
-) -> Iterator[tuple[Episode | None, Episode | None]]:
-    """Pairs the episodes that differ. Two are one firing, moved, if they overlap or are at most `slack` apart."""
-    new, old = (deque((Counter(ours) - Counter(theirs)).elements()) for ours, theirs in ((now, was), (was, now)))
+def _firings(track: Track | None, ends: bool) -> list[_Firing]:
+    found, repeats = [], Counter[int]()
+    for start, end, index in zip(track.starts, track.ends, track.indexes, strict=True) if track else ():
+        found.append(((start, end if ends else start), repeats[start], index))
+        repeats[start] += 1
+    return found
+
+
+def _only_in(ours: Sequence[_Firing], theirs: Sequence[_Firing]) -> deque[_Firing]:
+    """Returns the firings that the other plan lacks, in order. Among those of one time, their records tell which."""
+    surplus = Counter(episode for episode, _, _ in ours) - Counter(episode for episode, _, _ in theirs)
+    shared = {(episode, index) for episode, _, index in theirs if episode in surplus}
+    found = []
+    for firing in sorted((f for f in ours if f[0] in surplus), key=lambda f: (f[0], f[2]) in shared):
+        if surplus[firing[0]]:
+            surplus[firing[0]] -= 1
+            found.append(firing)
+    return deque(sorted(found))
+
+
+def _pairs(new: deque[_Firing], old: deque[_Firing], slack: float) -> Iterator[tuple[_Firing | None, _Firing | None]]:
+    """Pairs the firings that differ. Two are one firing, moved, if they overlap or are at most `slack` apart."""
+
+    def is_before(one: _Firing, other: _Firing) -> bool:
+        return one[0][1] + slack < other[0][0]
+
     while new or old:
-        if not old or (new and new[0][1] + slack < old[0][0]):
+        if not old or (new and is_before(new[0], old[0])):
             yield new.popleft(), None
-        elif not new or old[0][1] + slack < new[0][0]:
+        elif not new or is_before(old[0], new[0]):
             yield None, old.popleft()
         else:
             yield new.popleft(), old.popleft()
 
 
 def _shift(length: int) -> str:
-    return f"{spell_length(abs(length))} {'later' if length > 0 else 'earlier'}"
+    return f"{spell_span(abs(length))} {'later' if length > 0 else 'earlier'}"

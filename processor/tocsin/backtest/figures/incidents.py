@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from tocsin.backtest.figures.tally import Episode, Tally
+from tocsin.backtest.figures.tally import Episode, KeyValues, Tally
+from tocsin.backtest.history import Period
 from tocsin.plugin import TIME_MAX, show
 
 WHOLE_KEY = "key"
@@ -28,7 +29,7 @@ class Incident:
     def is_caught_by(self, episode: Episode) -> bool:
         """Tells whether the episode started during the incident, or is an early warning that was still open.
 
-        A warning may be early by at most the incident's length, or a rule that never ends would catch all.
+        Such an episode is a true alarm. A warning may be early by at most the incident's length.
         """
         start, end = episode
         return self.start <= start <= self.end or (2 * self.start - self.end <= start < self.start < end)
@@ -43,15 +44,19 @@ def key_texts(key: Mapping[str, Any]) -> dict[str, str]:
 class Incidents:
     """This indexes incidents, to find those that concern a rule or a key."""
 
-    def __init__(self, incidents: Sequence[Incident]) -> None:
-        self.all = incidents
+    def __init__(self, incidents: Sequence[Incident], outside: Sequence[Incident] = ()) -> None:
+        """Those that are `outside` the period get no score, but a firing that catches one is no false alarm."""
+        self.all, self._outside = incidents, outside
         self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], dict[tuple[str, ...], list[Incident]]]] = {}
 
     def of_rule(self, label: str) -> list[Incident]:
         return [incident for incident in self.all if incident.rule in ("", label)]
 
     def of(self, label: str, key: Mapping[str, Any]) -> Iterator[Incident]:
-        """Yields the incidents of the rule and the key. A field that the key lacks rules nothing out."""
+        """Yields the incidents of the rule and the key, also outside the period.
+
+        A field that the key lacks rules nothing out.
+        """
         texts = key_texts(key)
         for names, index in self._index(tuple(texts)).items():
             found = index.get(tuple(texts[name] for name in names), ())
@@ -60,10 +65,26 @@ class Incidents:
     def _index(self, fields: tuple[str, ...]) -> dict[tuple[str, ...], dict[tuple[str, ...], list[Incident]]]:
         if fields not in self._indexes:
             index = self._indexes[fields] = {}
-            for incident in self.all:
+            for incident in (*self.all, *self._outside):
                 shared = {name: text for name, text in incident.key.items() if name in fields}
                 index.setdefault(tuple(shared), {}).setdefault(tuple(shared.values()), []).append(incident)
         return self._indexes[fields]
+
+
+@dataclass(frozen=True, order=True)
+class Catch:
+    """A catch is the firing that has caught an incident. The least is the best."""
+
+    is_standing: bool
+    """The alert had opened long before or for an earlier incident, so nobody was told of this one."""
+    time: int
+    rule: str
+    values: KeyValues = field(compare=False)
+    episode: Episode = field(compare=False)
+
+    def delay(self, incident: Incident) -> int | None:
+        """Returns the time to detect. A standing alert has none, or a rule that always fires would be the quickest."""
+        return None if self.is_standing else max(0, self.time - incident.start)
 
 
 @dataclass
@@ -71,35 +92,42 @@ class Score:
     """A score says how well firings match incidents. A firing that catches none of its key's is a false alarm."""
 
     incidents: set[Incident] = field(default_factory=set)
-    caught: dict[Incident, tuple[int, str]] = field(default_factory=dict)
-    """This has the time at which each was first caught, and by which rule."""
+    caught: dict[Incident, Catch] = field(default_factory=dict)
     false_alarms: int = 0
     foreseen: set[Incident] = field(default_factory=set)
     """These incidents began during an episode."""
 
     @property
     def time_to_detect(self) -> float | None:
-        delays = [max(0, time - incident.start) for incident, (time, _) in self.caught.items()]
+        delays = [delay for incident, catch in self.caught.items() if (delay := catch.delay(incident)) is not None]
         return median(delays) if delays else None
 
-    def catch(self, incident: Incident, catch: tuple[int, str]) -> None:
-        self.caught[incident] = min(catch, self.caught.get(incident, catch))
+    def catch(self, incident: Incident, catch: Catch) -> None:
+        if incident in self.incidents:
+            self.caught[incident] = min(catch, self.caught.get(incident, catch))
 
 
-def score_rule(tally: Tally, label: str, incidents: Incidents) -> Score:
+def score_rule(tally: Tally, label: str, incidents: Incidents, period: Period) -> Score:
+    """Scores a rule. The tally has the firings outside the period too, so that a period changes no verdict."""
     score = Score(set(incidents.of_rule(label)))
-    for track in tally.tracks[label].values():
-        own = list(incidents.of(label, track.key))
-        episodes, true_alarms = track.episodes if own else [], set[int]()
+    for values, track in tally.tracks[label].items():
+        own = sorted(incidents.of(label, track.key), key=lambda incident: incident.start)
+        episodes = track.episodes if own else []
+        true_alarms: dict[int, int] = {}  # Each has the start of the first incident that it caught.
         for incident in own:
             first, after = bisect_left(episodes, (incident.start,)), bisect_left(episodes, (incident.end + 1,))
-            if first and episodes[first - 1][1] > incident.start:
+            if first and (early := episodes[first - 1])[1] > incident.start:
                 score.foreseen.add(incident)
-                first -= incident.is_caught_by(episodes[first - 1])
+                if incident.is_caught_by(early):
+                    true_alarms.setdefault(first - 1, incident.start)
+                is_standing = true_alarms.get(first - 1) != incident.start or not incident.is_caught_by(early)
+                score.catch(incident, Catch(is_standing, early[0], label, values, early))
             if first < after:
-                score.catch(incident, (episodes[first][0], label))
-            true_alarms.update(range(first, after))
-        score.false_alarms += len(track.starts) - len(true_alarms)
+                score.catch(incident, Catch(False, episodes[first][0], label, values, episodes[first]))
+            for n in range(first, after):
+                true_alarms.setdefault(n, incident.start)
+        score.false_alarms += sum(start in period for start in track.starts)
+        score.false_alarms -= sum(episodes[n][0] in period for n in true_alarms)
     return score
 
 

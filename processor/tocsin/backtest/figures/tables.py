@@ -33,6 +33,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "pages_at_night": ("at night", _count),
     **{kind: (kind, _count) for kind in KINDS},
     "caught": ("caught", _count),
+    "standing": ("standing", lambda count: _count(count) if count else ""),
     "missed": ("missed", _count),
     "false_alarms": ("false alarms", _count),
     "false_alarms_a_day": ("a day", spell_rate),
@@ -103,12 +104,15 @@ def incidents_table(backtest: Backtest) -> Table:
 
 
 def _incident_row(outcome: dict[str, Any]) -> dict[str, str]:
+    note = "already firing" if outcome["already_firing"] else ""
+    if outcome["standing"]:
+        note = f"standing alert since {outcome['time']}"
     return {
         "incident": outcome["start"],
         "until": outcome["end"],
         "key": ",".join(outcome["key"].values()),
         "outcome": outcome["kind"],
         "by": outcome["rule"] or "",
-        "after": spell_seconds(outcome["seconds_to_detect"]) if outcome["rule"] else "",
-        "note": "already firing" if outcome["already_firing"] else "",
+        "after": spell_seconds(outcome["seconds_to_detect"]) if outcome["seconds_to_detect"] is not None else "",
+        "note": note,
     }

@@ -1,9 +1,11 @@
-"""A tally records when each rule fired for each key, in 16 bytes a firing."""
+"""A tally records when each rule fired for each key, in 24 bytes a firing."""
 
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
@@ -23,8 +25,16 @@ class Track:
     key: dict[str, Any]
     starts: "array[int]" = field(default_factory=lambda: array("q"))
     ends: "array[int]" = field(default_factory=lambda: array("q"))
-    index: int = 0
-    """This is the index of the record that fired last."""
+    indexes: "array[int]" = field(default_factory=lambda: array("q"))
+    """These are the indexes of the records that fired, which tell apart the firings of one time."""
+
+    @property
+    def index(self) -> int:
+        return self.indexes[-1]
+
+    def places(self, time: int) -> list[int]:
+        """Returns the positions of the firings that have this time."""
+        return (np.asarray(self.starts) == time).nonzero()[0].tolist()  # type: ignore[no-any-return]
 
     @property
     def episodes(self) -> list[Episode]:
@@ -62,7 +72,7 @@ class Tally:
             track = track or tracks.setdefault(values, Track(firing.key))
             track.starts.append(firing.time)
             track.ends.append(OPEN if ends else firing.time)
-            track.index = firing.index
+            track.indexes.append(firing.index)
         elif firing.status == "resolved" and track and track.ends[-1] == OPEN:
             track.ends[-1] = max(firing.time, track.starts[-1])
 

@@ -4,15 +4,18 @@ from collections import Counter
 
 from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.compare import KINDS
-from tocsin.backtest.wording import counted, spell_length, spell_rate, spell_seconds
+from tocsin.backtest.history import IN_RANGE
+from tocsin.backtest.wording import counted, spell_rate, spell_seconds, spell_span
 from tocsin.diagnostics.summary import Summary
 
 
 def cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
     """Returns the headline figures."""
     extent, tally = backtest.history.extent, backtest.main.tally
-    length = f"over {spell_length(extent.last - extent.first)}" if extent else ""
-    found = [("records", f"{summary.records:,}", length)]
+    records, about = summary.records, [f"over {spell_span(extent.last - extent.first)}"] if extent else []
+    if backtest.history.period.is_bounded:
+        records, about = summary.counts[IN_RANGE], [*about, f"of {records:,} read"]
+    found = [("records", f"{records:,}", ", ".join(about))]
     for totals in backtest.totals(backtest.main)[-1:]:
         keyed = any(rule.stream.keys for rule in tally.rules.values())
         lasting = f"open for {spell_seconds(totals['seconds_firing'])} in all" if totals["seconds_firing"] else ""
@@ -22,7 +25,9 @@ def cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
             found.append(("pages", f"{totals['pages']:,}", f"{totals['pages_at_night']:,} at night"))
         if "caught" in totals:
             caught, missed = totals["caught"], totals["missed"]
-            found.append(("incidents caught", f"{caught:,} of {caught + missed:,}", f"{missed or 'none'} missed"))
+            detail = f"{missed:,} missed" if missed else "none missed"
+            detail += f"; {totals['standing']:,} only by a standing alert" if totals["standing"] else ""
+            found.append(("incidents caught", f"{caught:,} of {caught + missed:,}", detail))
             rate, delay = totals["false_alarms_a_day"], totals["seconds_to_detect"]
             daily = "" if rate is None else f"{spell_rate(rate)} a day"
             found.append(("false alarms", f"{totals['false_alarms']:,}", daily))

@@ -10,10 +10,11 @@ from tocsin.backtest.figures.compare import Change, spell_episode
 from tocsin.backtest.figures.tally import Episode, KeyValues, has_ends
 from tocsin.backtest.history import QuietSummary
 from tocsin.backtest.probes import watched_key
+from tocsin.backtest.report.drawn_firings import DrawnFirings
 from tocsin.backtest.report.panels import Line, Panel, panels_of
-from tocsin.backtest.report.selection import ChartSpec, time_ranges
+from tocsin.backtest.report.selection import ChartSpec, spec_of_change, time_ranges
 from tocsin.backtest.report.traces import Trace, Tracer
-from tocsin.backtest.wording import Wording, counted, spell_key, spell_length
+from tocsin.backtest.wording import Wording, counted, spell_key, spell_span
 from tocsin.columns import Key
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import OVER_A_CAP
@@ -43,19 +44,16 @@ def draw(backtest: Backtest, specs: Sequence[ChartSpec], summary: Summary) -> li
         wanted.setdefault(spec.rule, {}).setdefault(key, []).append(trace)
     drawn = {rule: [line.expression for panel in own for line in panel.lines.values()] for rule, own in panels.items()}
     tracer = Tracer(trial.plan, drawn, wanted)
-    by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in specs if s.kind == "firing"}
-    firings: dict[ChartSpec, Firing] = {}
+    firings = DrawnFirings(specs)
     only = None if summary.counts[OVER_A_CAP] else _keys_that_matter(trial.plan, wanted)
     traced = replace(trial, plan=tracer.plan, taps=(), probe=tracer, only=only)
-    for _, outputs in backtest.history.replay([traced], QuietSummary()):
-        for firing in (fired.firing for fired in outputs.firings if fired.firing.is_start):
-            if found := by_firing.get((firing.stream, firing.rule, tuple(firing.key.values()), firing.time)):
-                firings.setdefault(found, firing)
-    changes = {(c.rule, tuple(c.key.values()), c.episode[0], c.now is None): c for c in backtest.changes}
+    for _ in backtest.history.replay([traced], QuietSummary(), watch=firings.watch):
+        pass
+    changes = {spec.place: change for change in backtest.changes if (spec := spec_of_change(backtest, change))}
     charts = []
     subjects: dict[tuple[str, KeyValues], int] = {}
     for spec, trace in zip(specs, traces, strict=True):
-        change = changes.get((spec.label, spec.values, spec.episode[0], spec.kind == "removed"))
+        change = changes.get(spec.place)
         values = {"panels": _panels(panels[spec.rule], trace), "details": details(firings.get(spec))}
         values |= trace.thinning() | {"subject": subjects.setdefault((spec.label, spec.values), len(subjects))}
         charts.append(_caption(backtest, spec, change) | _spans_of(backtest, spec, trace, tracer) | values)
@@ -107,11 +105,13 @@ def _caption(backtest: Backtest, spec: ChartSpec, change: Change | None) -> dict
     badges, about = [], spell_episode(spec.episode) if has_ends(spec.rule) and end > start else ""
     if spec.kind == "whole":
         about, change = counted(len(track.starts) if track else 0, "firing"), None
-    elif spec.kind == "missed":
-        badges, about, change = ["missed"], f"an incident of {spell_length(end - start)}", None
+    elif spec.incident:
+        badges, about, change = [spec.kind], f"an incident of {spell_span(end - start)}", None
     elif spec.kind == "firing" and backtest.incidents is not None:
         hit = any(i.is_caught_by(spec.episode) for i in backtest.incidents.of(spec.label, spec.key))
         badges = ["true alarm" if hit else "false alarm"]
+    if spec.kind == "firing" and track and (together := len(track.places(start))) > 1:
+        about = " · ".join(filter(None, [f"{spec.repeat + 1:,} of {together:,} at this time", about]))
     return {
         "kind": spec.kind,
         "rule": spec.label,
@@ -129,7 +129,7 @@ def _spans_of(backtest: Backtest, spec: ChartSpec, trace: Trace, tracer: Tracer)
     """Returns the chart's range of time, and its rows of episodes and incidents."""
 
     def episodes(candidate: Candidate) -> list[Episode]:
-        track = candidate.tally.tracks.get(spec.label, {}).get(spec.values)
+        track = candidate.whole.tracks.get(spec.label, {}).get(spec.values)
         return list(zip(track.starts, track.ends, strict=True)) if track else []
 
     rule, own = spec.rule, episodes(backtest.main)

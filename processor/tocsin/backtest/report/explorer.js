@@ -1,6 +1,9 @@
 // The list of charts, and the stage that shows one of them.
 
-const GROUPS = { whole: "Whole history", missed: "Missed incidents", firing: "Firings", removed: "Only in the other plan" };
+const GROUPS = {
+  whole: "Whole history", missed: "Missed incidents", standing: "Under a standing alert", firing: "Firings",
+  removed: "Only in the other plan",
+};
 const stage = html("div", { class: "stage" }), buttons = [];
 let current = content.opens_on ?? 0, stageView = {};
 
@@ -38,7 +41,10 @@ function pick(time, pixel) {
 // Returns the nodes that show a chart, with its heading and details. The stage has one chart, and a print has all.
 function viewOf(chart, width, onPick, view) {
   const clock = html("span", { class: "clock" }), follow = (time) => (clock.textContent = placeOn(chart, time));
-  const verb = { firing: "fired at", removed: "would no longer fire at", missed: "missed an incident that began at" };
+  const verb = {
+    firing: "fired at", removed: "would no longer fire at", missed: "missed an incident that began at",
+    standing: "was already firing when an incident began at",
+  };
   return [
     html("div", { class: "heading" },
       html("h3", {}, chart.rule), chart.key && html("span", { class: "key" }, chart.key),

@@ -7,15 +7,16 @@ from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.tables import (
     totals_table,
 )
+from tocsin.backtest.history import IN_RANGE
 from tocsin.backtest.report.cards import cards
 from tocsin.backtest.report.charts import draw
 from tocsin.backtest.report.sections import section, tables
-from tocsin.backtest.report.selection import MOST_CHARTS, choose_charts
+from tocsin.backtest.report.selection import choose_charts, left_out
 from tocsin.backtest.report.timeline import timeline
 from tocsin.diagnostics.summary import Summary
 from tocsin.plugin import format_time
 
-_ON_CARDS = ("firings", "pages", "pages at night")
+_ON_CARDS = ("firings", "pages", "pages at night", IN_RANGE)
 
 
 def backtest_report(backtest: Backtest, summary: Summary) -> dict[str, Any]:
@@ -25,10 +26,8 @@ def backtest_report(backtest: Backtest, summary: Summary) -> dict[str, Any]:
     facts = [f"{format_time(extent.first)} to {format_time(extent.last)}"] if extent else []
     facts += [f"?{name} = {value}" for name, value in main.overrides.items()]
     facts += [f"against {backtest.baseline.name}"] if backtest.baseline else []
-    drawn, firings = sum(spec.kind == "firing" for spec in specs), sum(map(main.tally.count, main.tally.rules))
-    some_left = drawn < firings and len(specs) == MOST_CHARTS
     totals = totals_table(backtest, [main, *([backtest.baseline] if backtest.baseline else [])])
-    faults = [f"{what}: {count:,}" for what, count in summary.counts.items() if count and what not in _ON_CARDS]
+    faults = [f"{what}: {count:,}" for what, count in summary.figures.items() if count and what not in _ON_CARDS]
     return {
         "kind": "Backtest",
         "title": PurePath(main.name).name,
@@ -37,7 +36,7 @@ def backtest_report(backtest: Backtest, summary: Summary) -> dict[str, Any]:
         "totals": section("Rules", totals),
         "timeline": timeline(backtest) if extent else None,
         "charts": draw(backtest, specs, summary),
-        "drawn": f"{drawn} of {firings:,} firings are drawn; tocsin explain shows any other." if some_left else "",
+        "drawn": left_out(backtest, specs),
         "tables": tables(backtest, specs),
         "notes": [*backtest.history.notes, *summary.warnings, *faults],
         "plan": main.trial.plan.text,

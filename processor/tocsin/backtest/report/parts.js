@@ -3,6 +3,7 @@
 const content = JSON.parse(document.getElementById("content").textContent);
 const TONES = {
   caught: "good", "true alarm": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "old", moved: "shifted",
+  standing: "warn",
 };
 
 const widthOf = (node) => Math.max(280, node.clientWidth);

@@ -1,25 +1,34 @@
 """This module chooses the charts of a report. However many firings there are, few are drawn."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nlargest
-from itertools import chain, islice, zip_longest
-from typing import Any, Literal, TypeVar
+from itertools import count, islice, zip_longest
+from typing import Any, Literal, TypeVar, get_args
+
+import numpy as np
 
 from tocsin.backtest.figures.backtest import Backtest
-from tocsin.backtest.figures.incidents import WHOLE_KEY, Incident
+from tocsin.backtest.figures.compare import Change
+from tocsin.backtest.figures.incidents import WHOLE_KEY, Catch, Incident
 from tocsin.backtest.figures.tally import OPEN, Episode, Track
 from tocsin.backtest.lookback import lookbacks
 from tocsin.backtest.probes import watched_key
+from tocsin.backtest.wording import counted
+from tocsin.common.arguments import argument
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import MILLISECOND
 
 T = TypeVar("T")
 
-MOST_CHARTS = 60
-_MOST_RULES, _KEYS_IN_WHOLE = 20, 3
+Kind = Literal["whole", "missed", "standing", "firing", "removed"]
+
+USUAL_CHARTS, MOST_CHARTS = 60, 200
+"""A plan with many rules gets more than is usual, so that each rule has two."""
+_KEYS_IN_WHOLE, _STRETCHES = 3, 64
 _RECORDS_AROUND = 40
 
 
@@ -27,37 +36,85 @@ _RECORDS_AROUND = 40
 class ChartSpec:
     """A spec says which rule, key and stretch of time one chart shows."""
 
-    kind: Literal["whole", "missed", "firing", "removed"]
+    kind: Kind
     label: str
     rule: Rule
     key: dict[str, Any]
     episode: Episode
     """This is a firing's episode, an incident, or the whole history."""
     incident: Incident | None = None
+    repeat: int = 0
+    """This many firings of the rule and the key have the same time, and come first."""
 
     @property
     def values(self) -> tuple[Any, ...]:
         return tuple(self.key.values())
 
+    @property
+    def place(self) -> tuple[object, ...]:
+        """Returns a value that is equal for the specs of one chart."""
+        return self.kind, self.label, self.values, self.episode[0], self.repeat, self.incident
+
 
 def choose_charts(backtest: Backtest) -> list[ChartSpec]:
-    """Returns up to MOST_CHARTS specs, for which each rule in turn offers its next most telling one."""
+    """Returns some specs, for which each rule in turn offers its next most telling one."""
     tally = backtest.main.tally
-    labels = sorted(tally.rules, key=tally.count, reverse=True)[:_MOST_RULES] if backtest.history.extent else []
+    labels = sorted(tally.rules, key=tally.count, reverse=True) if backtest.history.extent else []
+    room = min(max(USUAL_CHARTS, 2 * len(labels)), MOST_CHARTS)
     chosen: dict[object, ChartSpec] = {}
     for spec in _in_turn([_specs_of(backtest, label) for label in labels]):
-        chosen.setdefault((spec.kind, spec.label, spec.values, spec.episode[0]), spec)
-        if len(chosen) == MOST_CHARTS:
+        chosen.setdefault(spec.place, spec)
+        if len(chosen) == room:
             break
-    order = ("whole", "missed", "firing", "removed")
-    return sorted(chosen.values(), key=lambda spec: (order.index(spec.kind), spec.episode[0], spec.label))
+    kinds = get_args(Kind)
+    return sorted(chosen.values(), key=lambda spec: (kinds.index(spec.kind), spec.episode[0], spec.label, spec.repeat))
+
+
+def left_out(backtest: Backtest, specs: Sequence[ChartSpec]) -> str:
+    """Says what has no chart, and how to see it."""
+    tally, kinds = backtest.main.tally, Counter(spec.kind for spec in specs)
+    firings = sum(spec.kind == "firing" and spec.episode[0] in backtest.history.period for spec in specs)
+    missed = len(backtest.incidents.all) - len(backtest.caught) if backtest.incidents else 0
+    shares = {
+        "firing": (firings, sum(map(tally.count, tally.rules))),
+        "missed incident": (len({spec.incident for spec in specs if spec.kind == "missed"}), missed),
+        "removed firing": (kinds["removed"], sum(change.now is None for change in backtest.changes)),
+    }
+    parts = [f"{drawn:,} of {counted(total, noun)}" for noun, (drawn, total) in shares.items() if drawn < total]
+    if not parts:
+        return ""
+    undrawn = {label for label in tally.rules if tally.tracks[label]} - {spec.label for spec in specs}
+    rules = f" There is none for {counted(len(undrawn), 'rule')} that fired." if undrawn else ""
+    narrower = f"a narrower {argument('--from')} and {argument('--to')}"
+    return f"There are charts of {', '.join(parts)}.{rules} For any other, use {narrower}, or tocsin explain."
+
+
+def spec_of_change(backtest: Backtest, change: Change) -> ChartSpec | None:
+    """Returns None if the main plan has no such rule, or has it under another key."""
+    rule = backtest.main.tally.rules.get(change.rule)
+    if rule is None or list(change.key) != list(rule.stream.keys):
+        return None
+    kind: Kind = "firing" if change.now else "removed"
+    return ChartSpec(kind, change.rule, rule, change.key, change.episode, repeat=change.repeat)
+
+
+def spec_of_catch(backtest: Backtest, incident: Incident, catch: Catch) -> ChartSpec:
+    whole = backtest.main.whole
+    rule, key = whole.rules[catch.rule], whole.tracks[catch.rule][catch.values].key
+    if catch.is_standing:
+        return ChartSpec("standing", catch.rule, rule, key, (incident.start, incident.end), incident)
+    start, end = catch.episode
+    return ChartSpec(
+        "firing", catch.rule, rule, key, (start, OPEN if start < backtest.history.period.end <= end else end)
+    )
 
 
 def time_ranges(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[Episode]:
     """Returns each chart's range of time, with enough on either side to show how the episode came about."""
-    extent, lookback = backtest.history.extent, lookbacks(backtest.main.trial.plan, 0)
+    history, lookback = backtest.history, lookbacks(backtest.main.trial.plan, 0)
     found = []
     for spec in specs:
+        extent = history.extent if spec.episode[0] in history.period else history.seen
         track = backtest.main.tally.tracks[spec.label].get(spec.values)
         # Of an episode that never ends, the start is what there is to see.
         start, end = spec.episode if spec.episode[1] != OPEN else (spec.episode[0],) * 2
@@ -74,35 +131,52 @@ def time_ranges(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[Episode]
 
 def _specs_of(backtest: Backtest, label: str) -> Iterator[ChartSpec]:
     tally, extent = backtest.main.tally, backtest.history.extent
-    rule, tracks = tally.rules[label], tally.tracks[label]
-    noisiest = nlargest(MOST_CHARTS // 6, tracks.values(), key=lambda track: len(track.starts))
-    keys = [track.key for track in noisiest[:_KEYS_IN_WHOLE]] or ([] if rule.stream.keys else [{}])
+    rule, tracks = tally.rules[label], list(tally.tracks[label].values())
+    noisiest = nlargest(_KEYS_IN_WHOLE, tracks, key=lambda track: len(track.starts))
+    keys = [track.key for track in noisiest] or ([] if rule.stream.keys else [{}])
     wholes = [ChartSpec("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
-    changes = [c for c in backtest.changes if c.rule == label and list(c.key) == list(rule.stream.keys)]
-    changed = (ChartSpec("firing" if c.now else "removed", label, rule, c.key, c.episode) for c in _spread(changes))
-    telling = chain(noisiest, _spread(list(tracks.values())))
-    firings = _in_turn([_firings_of(label, rule, track) for track in telling])
-    return _in_turn([iter(wholes), firings, _incident_specs(backtest, label), changed])
+    changes = [change for change in backtest.changes if change.rule == label]
+    changed = filter(None, (spec_of_change(backtest, change) for change in _spread(changes)))
+    return _in_turn([iter(wholes), _firings_of(label, rule, tracks), _incident_specs(backtest, label), changed])
 
 
-def _firings_of(label: str, rule: Rule, track: Track) -> Iterator[ChartSpec]:
-    for n in _spread(range(len(track.starts))):
-        yield ChartSpec("firing", label, rule, track.key, (track.starts[n], track.ends[n]))
+def _firings_of(label: str, rule: Rule, tracks: Sequence[Track]) -> Iterator[ChartSpec]:
+    """Yields firings from equal stretches of time in turn, each for a key that has had the fewest so far."""
+    if not tracks:
+        return
+    counts = [len(track.starts) for track in tracks]
+    times = np.concatenate([track.starts for track in tracks])
+    owners, offsets = np.repeat(np.arange(len(tracks)), counts), np.cumsum([0, *counts])
+    order = times.argsort(kind="stable")
+    edges = np.linspace(times.min(), times.max(), _STRETCHES, endpoint=False)[1:]
+    stretches = [part for part in np.split(order, times[order].searchsorted(edges)) if len(part)]
+    uses = np.zeros(len(tracks), np.int64)
+
+    def from_stretch(left: Any) -> Iterator[ChartSpec]:
+        for share in islice(_shares(), min(len(left), MOST_CHARTS)):
+            used = uses[owners[left]]
+            fresh = (used == used.min()).nonzero()[0]
+            at = fresh[int(share * len(fresh))]
+            owner = owners[left[at]]
+            track, n = tracks[owner], int(left[at] - offsets[owner])
+            left = np.delete(left, at)
+            uses[owner] += 1
+            episode = track.starts[n], track.ends[n]
+            yield ChartSpec("firing", label, rule, track.key, episode, repeat=track.places(episode[0]).index(n))
+
+    yield from _in_turn([from_stretch(stretch) for stretch in _spread(stretches)])
 
 
 def _incident_specs(backtest: Backtest, label: str) -> Iterator[ChartSpec]:
     if backtest.incidents is None:
         return
-    tally, score = backtest.main.tally, backtest.scores(backtest.main)[label]
-    rule, by_all, masker = tally.rules[label], backtest.caught, backtest.main.trial.plan.masker
-    for incident in _spread([i for i in backtest.incidents.of_rule(label) if i not in by_all]):
+    rule, caught, masker = backtest.main.tally.rules[label], backtest.caught, backtest.main.trial.plan.masker
+    own = backtest.incidents.of_rule(label)
+    for incident in _spread([incident for incident in own if incident not in caught]):
         if (key := _key_of(incident, rule, masker)) is not None:
             yield ChartSpec("missed", label, rule, key, (incident.start, incident.end), incident)
-    for incident, (time, _) in _spread(list(score.caught.items())):
-        key = _key_of(incident, rule, masker)
-        track = None if key is None else tally.tracks[label].get(tuple(key.values()))
-        if track and time in track.starts:
-            yield ChartSpec("firing", label, rule, track.key, (time, track.ends[track.starts.index(time)]))
+    for incident in _spread([incident for incident in own if incident in caught and caught[incident].rule == label]):
+        yield spec_of_catch(backtest, incident, caught[incident])
 
 
 def _key_of(incident: Incident, rule: Rule, masker: Masker) -> dict[str, Any] | None:
@@ -116,10 +190,14 @@ def _key_of(incident: Incident, rule: Rule, masker: Masker) -> dict[str, Any] | 
     return None
 
 
+def _shares() -> Iterator[float]:
+    """Yields 0, 1/2, 1/4, 3/4, 1/8, 5/8 and so on. Any first few of them are spread over [0, 1)."""
+    return (int(f"{n:b}"[::-1], 2) / 2 ** n.bit_length() for n in count())
+
+
 def _spread(items: Sequence[T]) -> Iterator[T]:
-    """Yields some of the items, in such an order that any first few are spread over them all."""
-    places = [0, len(items) - 1]
-    places += [len(items) * odd // 2**depth for depth in range(1, 8) for odd in range(1, 2**depth, 2)]
+    """Yields up to MOST_CHARTS of the items, in such an order that any first few are spread over them all."""
+    places = [0, len(items) - 1, *(int(share * len(items)) for share in islice(_shares(), 2 * MOST_CHARTS))]
     return (items[place] for place in islice(dict.fromkeys(places), MOST_CHARTS) if items)
 
 

@@ -1,7 +1,6 @@
 """This module counts each rule's firings over time, for the bars of a backtest's page."""
 
 from collections import Counter
-from heapq import nlargest
 from typing import Any
 
 from tocsin.backtest.figures.backtest import Backtest
@@ -9,7 +8,7 @@ from tocsin.backtest.report.charts import spans
 from tocsin.backtest.wording import spell_length
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 
-_MOST_TIMELINES, _MOST_BARS = 12, 120
+_MOST_BARS = 120
 _STEPS = [
     *(n * MILLISECOND for n in (1, 10, 100)),
     *(n * unit for unit in (SECOND, MINUTE) for n in (1, 2, 5, 10, 15, 30)),
@@ -20,15 +19,15 @@ _STEPS = [
 
 def timeline(backtest: Backtest) -> dict[str, Any]:
     extent, tally = backtest.history.extent, backtest.main.tally
-    step = next(step for step in _STEPS if (extent.last - extent.first) // step < _MOST_BARS)
-    start, count = extent.first // step * step, extent.last // step - extent.first // step + 1
+    # A firing on a tumbling window is dated before its records.
+    first = min([extent.first, *(min(track.starts) for tracks in tally.tracks.values() for track in tracks.values())])
+    last = min(extent.last, backtest.history.period.end - 1)
+    step = next(step for step in _STEPS if (last - first) // step < _MOST_BARS)
+    start, count = first // step * step, last // step - first // step + 1
     rows = []
-    for label in nlargest(_MOST_TIMELINES, tally.rules, key=tally.count):
+    for label in sorted(tally.rules, key=tally.count, reverse=True):
         bars = Counter((time - start) // step for track in tally.tracks[label].values() for time in track.starts)
-        counts = [bars.pop(n, 0) for n in range(count)]
-        for n, beyond in bars.items():  # A flush is dated before its records, and an expiry may be after them.
-            counts[0 if n < 0 else -1] += beyond
-        rows.append({"name": label, "counts": counts})
+        rows.append({"name": label, "counts": [bars[n] for n in range(count)]})
     incidents = [(incident.start, incident.end) for incident in backtest.incidents.all] if backtest.incidents else []
     return {
         "start": start / MILLISECOND,

@@ -123,6 +123,7 @@ class TopicHistory(History):
             self._journal,
             {tp: self._ends[tp] for tp in journal_tps},
             self.sought,
+            self.period,
             type(summary),
             keeps_bad,
         )
@@ -170,7 +171,7 @@ class TopicHistory(History):
     def _take_in(self, job: Job, answers: Sequence[Answer], summary: Summary, keep_bad: KeepBad | None) -> None:
         for answer in answers:
             for position in answer.positions.values():
-                self._seen.include(position.extent)
+                self.seen.include(position.extent)
             for letter in answer.bad:
                 assert keep_bad
                 keep_bad(letter)

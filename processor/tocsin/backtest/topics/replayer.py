@@ -7,7 +7,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from tocsin.backtest.history import Extent, Trial
+from tocsin.backtest.history import Extent, Period, Trial
 from tocsin.columns import Key
 from tocsin.delivery.correlation.effects import ALERT
 from tocsin.diagnostics.summary import Summary
@@ -48,6 +48,7 @@ class Job:
     journal: Names | None
     journal_ends: Mapping[PartitionId, int]
     sought: frozenset[Key]
+    period: Period
     summary: type[Summary]
     keeps_bad: bool
     """This says that there is an out folder. Without one, bad records and dumps are not sent to the parent."""
@@ -85,11 +86,15 @@ class _Decoder(SourceDecoder):
 
     extents: Mapping[int | None, Extent]
     sought: frozenset[Key]
+    period: Period | None = None
+    """One of a topic's decoders has this, and counts the records in it."""
 
     def decode(self, arrived: Arrived) -> tuple[Batch, dict[int, str], int]:
         decoded = super().decode(arrived)
         if (batch := decoded[0]).keys:
             self.extents[arrived.messages[0].partition()].add(batch, self.sought)
+            if self.period and self._summary:
+                self.period.count(batch, self._summary)
         return decoded
 
 
@@ -137,6 +142,7 @@ class Replayer:
         for decoder in decoders:
             decoder.extents = {number: extent for (name, number), extent in self._extents.items() if name == topic}
             decoder.sought = job.sought
+        decoders[0].period = job.period
         return decoders
 
     def _partition(self, number: int) -> Partition:
