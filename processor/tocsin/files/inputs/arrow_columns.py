@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from tocsin.columns import Column, Key, Keys, Numbers, Texts, replaced, taken
 from tocsin.columns.flat import Array
 from tocsin.files.inputs.arrow_values import ArrowArray as ArrowArray
-from tocsin.files.inputs.arrow_values import as_flags, as_numpy, from_numpy, python_values, unwrapped
+from tocsin.files.inputs.arrow_values import as_flags, as_numpy, from_numpy, python_values, scalar, unwrapped
 from tocsin.files.inputs.documents import member_names
 from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, first_members, walk
 from tocsin.plugin._columns import plain_decimals, plain_wholes
@@ -84,7 +84,7 @@ def _deletes(batch: Any, names: Collection[str]) -> dict[int, Any]:
     deletes: dict[int, Any] = {}
     for name, marked in zip(batch.schema.names, batch.columns, strict=True):
         if name in DELETE_MARKS and (marked := unwrapped(marked)).type in (pa.large_string(), pa.bool_()):
-            is_marked = pc.equal(marked.cast(pa.large_string()), DELETE_MARKS[name][0]).fill_null(False)
+            is_marked = pc.equal(marked.cast(pa.large_string()), scalar(DELETE_MARKS[name][0]))
             if rows := as_flags(is_marked).nonzero()[0].tolist():
                 try:
                     documents = python_values(batch.to_struct_array().filter(is_marked), names)
@@ -160,7 +160,7 @@ def _binary(keys: Keys) -> ArrowArray:
 
 def only_where(array: ArrowArray, wanted: ArrowArray) -> ArrowArray:
     """Returns the array with null wherever `wanted` is false."""
-    return pc.if_else(wanted, array, None) if wanted.false_count else array
+    return pc.if_else(wanted, array, pa.nulls(1, array.type)[0]) if wanted.false_count else array
 
 
 def _plainest(array: ArrowArray, field: Field) -> tuple[ArrowArray, Field]:
@@ -182,7 +182,7 @@ def _takes_decimals(field: Field) -> bool:
 def _wholes(array: ArrowArray) -> ArrowArray | None:
     if pa.types.is_floating(array.type) or pa.types.is_uint64(array.type):
         near = array.cast(pa.float64(), safe=False)
-        array = only_where(near, pc.and_(pc.equal(pc.floor(near), near), pc.less(pc.abs(near), _EXACT)))
+        array = only_where(near, pc.and_(pc.equal(pc.floor(near), near), pc.less(pc.abs(near), scalar(_EXACT))))
     elif not pa.types.is_integer(array.type):
         return None
     return array.cast(pa.int64(), safe=False)

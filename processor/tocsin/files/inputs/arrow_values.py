@@ -1,10 +1,14 @@
 """This module makes Python's values of Arrow's, of any type.
 
 Arrow's own `to_pylist` fails a whole array for one time that Python can't hold, and can't leave out members.
+
+Never hand Arrow a value of Python's or NumPy's, not even as an operand. To convert one it imports pandas, if that is
+installed, which takes as long as reading a million rows. `from_numpy` and `scalar` convert without it.
 """
 
 import math
 from collections.abc import Collection
+from datetime import UTC, datetime
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -42,7 +46,7 @@ def python_values(array: ArrowArray, names: Collection[str] | None = None, with_
         values = [dict(entries[a - start : b - start]) for a, b in pairwise(ends[: len(array) + 1])]
     elif is_list(type):
         items = python_values(array.flatten(), names, with_others)
-        lengths = pc.list_value_length(array).fill_null(0).to_pylist()
+        lengths = pc.list_value_length(array).fill_null(scalar(0)).to_pylist()
         values = [items[a:b] for a, b in pairwise(accumulate(lengths, initial=0))]
     else:
         return _scalars(array)
@@ -79,12 +83,21 @@ def as_numpy(array: ArrowArray) -> Array:
 
 
 def as_flags(array: ArrowArray) -> Array:
-    """Returns Arrow's truth values, which are bits, as NumPy's."""
-    return as_numpy(array.cast(pa.uint8())).view(np.bool_)
+    """Returns Arrow's truth values, which are bits, as NumPy's. Null is false."""
+    known = array.fill_null(scalar(False)) if array.null_count else array
+    return as_numpy(known.cast(pa.uint8())).view(np.bool_)
+
+
+def scalar(value: str | float) -> Any:
+    """Returns Arrow's scalar for a text, a number or a truth value."""
+    if not isinstance(value, str):
+        return from_numpy(np.array([value]))[0]
+    buffers = [None, pa.py_buffer(np.array([0, len(data := value.encode())], np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), 1, buffers)[0]
 
 
 def from_numpy(values: Array, nulls: Array | None = None) -> ArrowArray:
-    """Returns NumPy's numbers, times or truth values as Arrow's. `pa.array` would import pandas, if it is installed."""
+    """Returns NumPy's numbers, times or truth values as Arrow's, in the same memory where it can."""
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values.view(np.uint8)
     valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
@@ -104,8 +117,11 @@ def _member_name(key: Any) -> str:
 def _scalars(array: ArrowArray) -> list[Any]:
     """Converts an array that isn't nested. Python's times have no nanoseconds."""
     type = array.type
+    if pa.types.is_timestamp(type) and type.tz:  # Arrow would import pandas for the zone.
+        naive = _scalars(array.view(pa.timestamp(type.unit)))
+        return [time.replace(tzinfo=UTC) if isinstance(time, datetime) else time for time in naive]
     if pa.types.is_timestamp(type):
-        array = array.cast(pa.timestamp("us" if type.unit == "ns" else type.unit, type.tz and "UTC"), safe=False)
+        array = array.cast(pa.timestamp("us" if type.unit == "ns" else type.unit), safe=False)
     elif pa.types.is_temporal(type) and getattr(type, "unit", None) == "ns":
         array = array.cast(pa.duration("us") if pa.types.is_duration(type) else pa.time64("us"), safe=False)
     try:
@@ -114,9 +130,9 @@ def _scalars(array: ArrowArray) -> list[Any]:
         return list(map(_or_infinity, array))
 
 
-def _or_infinity(scalar: Any) -> Any:
+def _or_infinity(time: Any) -> Any:
     """Returns infinity for a time that Python can't hold. No field can hold that either, so it is unreadable."""
     try:
-        return scalar.as_py()
+        return time.as_py()
     except (OverflowError, ValueError):
         return math.inf

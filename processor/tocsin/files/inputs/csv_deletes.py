@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from tocsin.files.inputs.arrow_values import as_flags
+from tocsin.files.inputs.arrow_values import as_flags, scalar
 from tocsin.files.inputs.csv_cells import Cells
 from tocsin.plugin._connect import DELETE_MARKS, is_delete
 from tocsin.plugin._json_text import json_in
@@ -30,8 +30,8 @@ def deletes_in(cells: Cells, header: Sequence[str]) -> dict[int, Any]:
     if "__deleted" in columns:  # A spreadsheet writes TRUE.
         columns["__deleted"] = pc.utf8_lower(columns["__deleted"])
     for name in DELETE_MARKS.keys() & columns.keys():
-        is_marked = pc.equal(columns[name], DELETE_MARKS[name][0])
-        for n in as_flags(is_marked.fill_null(False)).nonzero()[0].tolist():
+        is_marked = pc.equal(columns[name], scalar(DELETE_MARKS[name][0]))
+        for n in as_flags(is_marked).nonzero()[0].tolist():
             row = {other: column[n].as_py() for other, column in columns.items()}
             if is_delete(document := _document(row)):
                 deletes[n] = document

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.arrow_columns import ArrowArray, as_column, completed, plain_values
-from tocsin.files.inputs.arrow_values import as_flags
+from tocsin.files.inputs.arrow_values import as_flags, from_numpy, scalar
 from tocsin.files.inputs.csv_cells import UNSEEN, Cells, read_cells, require_utf8
 from tocsin.files.inputs.csv_deletes import deletes_in, places_of_marks
 from tocsin.files.inputs.documents import loosely
@@ -127,7 +127,7 @@ def _no_column(name: str, field: str, cells: list[str], source: Source) -> str:
 def _records(cells: Cells, header: _Header) -> Cells:
     """Leaves out the rows that are blank or repeat the header. The columns that were read tell which may be."""
     place, first = next(iter(cells.columns.items()))
-    doubtful = pc.equal(first, header.cells[place])
+    doubtful = pc.equal(first, scalar(header.cells[place]))
     if first.null_count:
         doubtful = pc.coalesce(doubtful, reduce(pc.and_, map(pc.is_null, cells.columns.values())))
     if not doubtful.true_count:
@@ -136,7 +136,7 @@ def _records(cells: Cells, header: _Header) -> Cells:
     raw = cells.raw.take(rows).tolist()
     found = {row: _cells_of(row, header.delimiter) for row in set(raw)}
     kept = np.delete(np.arange(len(cells.raw)), rows[[not any(found[r]) or found[r] == header.cells for r in raw]])
-    columns = {place: column.take(kept) for place, column in cells.columns.items()}
+    columns = {place: column.take(from_numpy(kept)) for place, column in cells.columns.items()}
     return Cells(columns, cells.raw.take(kept), cells.lines.take(kept), cells.overfull[kept])
 
 
@@ -170,7 +170,8 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             return spellings.read(cell, field)
         except Ambiguous as error:
             reason = "the cell can be read in more than one way" if source.has_secrets else error
-            raise UsageError(f"{name}:{cells.lines[texts.index(cell).as_py()]}: field {field.name}: {reason}") from None
+            line = cells.lines[texts.index(scalar(cell)).as_py()]
+            raise UsageError(f"{name}:{line}: field {field.name}: {reason}") from None
 
     for field, texts, plain in zip(fields, columns, plains, strict=True):
         if field.name in held:
@@ -197,7 +198,7 @@ def _unpadded(texts: ArrowArray) -> ArrowArray:
 def _refuse_shortened(decoded: Decoded, key: Field, texts: ArrowArray) -> None:
     """Refuses the rows whose key a spreadsheet took for a number and rounded, since many keys would become one."""
     if _has_byte(texts, b"+"):
-        for n in as_flags(pc.match_substring_regex(texts, SHORTENED).fill_null(False)).nonzero()[0].tolist():
+        for n in as_flags(pc.match_substring_regex(texts, SHORTENED)).nonzero()[0].tolist():
             decoded.refused.setdefault(n, f"field {key.name}: {lost_digits(texts[n].as_py())}")
 
 

@@ -241,3 +241,10 @@ def test_the_frame_is_not_changed():
     before = copy.deepcopy(frame.to_dict()), frame.dtypes.to_dict()
     records(as_input(frame, "s"), source("device STRING, ts TIMESTAMP, temp DOUBLE DEFAULT 0, tags DOUBLE[1]"))
     assert repr((frame.to_dict(), frame.dtypes.to_dict())) == repr(before)
+
+
+def test_later_changes_to_a_frame_do_not_reach_its_input():
+    frames = pandas(), polars(), {name: each.to_numpy(copy=True) for name, each in pandas().items()}
+    inputs = [as_input(frame, "s") for frame in frames]
+    frames[0].loc[0, "temp"] = frames[1][0, "temp"] = frames[2]["temp"][0] = 99.0
+    assert list(map(records, inputs)) == [RECORDS] * 3

@@ -3,6 +3,7 @@
 A column is converted only when a field reads it, so the others may hold anything.
 """
 
+import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
@@ -51,7 +52,7 @@ def _chunk(frame: Any, name: str) -> Chunk:
     if _is(frame, "pandas", "Series") or _is(frame, "polars", "Series"):
         frame = frame.to_frame()
     if _is(frame, "pandas", "DataFrame"):
-        return _pandas_chunk(frame)
+        return _pandas_chunk(_snapshot(frame))
     if _is(frame, "polars", "DataFrame", "LazyFrame"):
         frame = frame.collect() if _is(frame, "polars", "LazyFrame") else frame
         return Chunk(len(frame), frame.columns, [partial(_values, column) for column in frame.get_columns()])
@@ -75,7 +76,16 @@ def _dict_chunk(columns: Mapping[Any, Any], name: str) -> Chunk:
             )
         if len(values) != (size := len(values) if size is None else size):
             raise UsageError(f"{name} has {size:,} rows, but {len(values):,} in its column {quote(str(column))}")
-    return Chunk(size or 0, list(map(_column_name, columns)), [partial(_values, each) for each in columns.values()])
+    kept = [partial(_values, _snapshot(values)) for values in columns.values()]
+    return Chunk(size or 0, list(map(_column_name, columns)), kept)
+
+
+def _snapshot(data: Any) -> Any:
+    """Returns a copy that later changes don't reach, since a result may read its input again.
+
+    Polars, and pandas from version 3, copy the values only when they are changed. Arrow's never are.
+    """
+    return copy.copy(data) if isinstance(data, list) or hasattr(data, "__copy__") else data
 
 
 def _pandas_chunk(frame: Any) -> Chunk:
