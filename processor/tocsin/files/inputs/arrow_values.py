@@ -46,7 +46,7 @@ def python_values(array: ArrowArray, names: Collection[str] | None = None, with_
         values = [dict(entries[a - start : b - start]) for a, b in pairwise(ends[: len(array) + 1])]
     elif is_list(type):
         items = python_values(array.flatten(), names, with_others)
-        lengths = pc.list_value_length(array).fill_null(scalar(0)).to_pylist()
+        lengths = (length or 0 for length in pc.list_value_length(array).to_pylist())
         values = [items[a:b] for a, b in pairwise(accumulate(lengths, initial=0))]
     else:
         return _scalars(array)
