@@ -8,12 +8,20 @@ from typing import TYPE_CHECKING
 
 # Every command and worker imports this package, so a name's module is imported only when the name is first used.
 _MODULES = {
+    "BacktestWarning": "tocsin.common.errors",
+    "Plan": "tocsin.api.plan",
+    "Result": "tocsin.api.result",
+    "Table": "tocsin.api.table",
     "PlanError": "tocsin.language.errors",
     "RunError": "tocsin.common.errors",
     "UsageError": "tocsin.common.errors",
 }
 
 if TYPE_CHECKING:
+    from tocsin.api.plan import Plan as Plan
+    from tocsin.api.result import Result as Result
+    from tocsin.api.table import Table as Table
+    from tocsin.common.errors import BacktestWarning as BacktestWarning
     from tocsin.common.errors import RunError as RunError
     from tocsin.common.errors import UsageError as UsageError
     from tocsin.language.errors import PlanError as PlanError

@@ -1,16 +1,15 @@
 """Runs a plan over records, as a backtest would, and returns all that it did. It is for tests of plans and plugins."""
 
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-import msgspec
-
+from tocsin.api.calls import public
+from tocsin.api.inputs import declared_names, python_inputs
 from tocsin.bootstrap.registry import load_catalog, naming_plugins
-from tocsin.common.errors import UsageError
+from tocsin.common.errors import BacktestWarning, UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Outputs
 from tocsin.files.inputs.tables import Files
@@ -21,7 +20,7 @@ from tocsin.replay.files import replay
 
 __all__ = ["Effect", "Result", "run_plan"]
 
-Records = Mapping[str, Iterable[Mapping[str, Any]]]
+Records = Mapping[str, Any]
 
 
 class Effect(NamedTuple):
@@ -53,10 +52,12 @@ class Result:
     """The time of each record in `streams`, as a firing would have it."""
 
 
+@public
 def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Result:
     """Runs the plan in `text` over the records, and returns what it did. Nothing is delivered.
 
-    `records` has, for each declared stream, the objects that a JSON Lines file of it would; a time may be a datetime.
+    `records` has, for each declared stream and table, the objects that a JSON Lines file of it would; a time may be a
+    datetime. A frame will do too, as will any other input of `Plan.backtest`. Records are taken in the given order.
     `plugins` are modules with hooks, used beside the installed ones. A mistake in the plan raises PlanError, and a
     plugin that fails before any record raises RunError.
     """
@@ -66,20 +67,20 @@ def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Res
         result = Result()
         for name in plan.streams:
             result.streams[name], result.keys[name], result.times[name] = [], [], []
-        for outputs in _replay(plan, records, result.refused, Summary(plugin_failures=result.failures)):
+        files, summary = _files(plan, records), Summary(plugin_failures=result.failures)
+        for outputs in replay(plan, files, summary, plan.streams, lambda bad: result.refused.append(bad.reason)):
             _collect(plan, outputs, result)
     return result
 
 
-def _replay(plan: Plan, records: Records, refused: list[str], summary: Summary) -> Iterator[Outputs]:
-    if set(records) != (declared := {source.name for source in plan.sources}):
+def _files(plan: Plan, records: Records) -> Files:
+    streams, declared = {source.name for source in plan.sources}, declared_names(plan)
+    if not streams <= set(records) <= set(declared):
         raise UsageError(f"give records for each declared stream, and no other: {', '.join(sorted(declared))}")
-    with TemporaryDirectory() as folder:
-        paths = {name: str(Path(folder, f"{number}.jsonl")) for number, name in enumerate(records)}
-        for name, path in paths.items():
-            Path(path).write_bytes(msgspec.json.Encoder().encode_lines(records[name]))
-        given = {source.name for source in plan.sources if source.file is None}
-        yield from replay(plan, Files(paths, given), summary, plan.streams, lambda bad: refused.append(bad.reason))
+    for name in (name for name in plan.tables if name not in records):
+        message = f"the table {name} was given no rows, so no LOOKUP will find one: give [] if that is meant"
+        warnings.warn(message, BacktestWarning, stacklevel=4)
+    return Files(python_inputs(records, declared), {source.name for source in plan.sources if source.file is None})
 
 
 def _collect(plan: Plan, outputs: Outputs, result: Result) -> None:

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.driver import Driver, built_in
-from tocsin.cli.histories import sweep_variants
+from tocsin.cli.lets import swept_values
 from tocsin.language.check.conditions import suited_streams
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
@@ -57,7 +57,7 @@ def test_a_list_is_set_from_the_command_line(written, given, expected):
 
 
 def test_a_sweep_takes_lists_in_parentheses():
-    assert sweep_variants(["L=(a,b), ('c)',d),e"]) == [{"L": "(a,b)"}, {"L": "('c)',d)"}, {"L": "e"}]
+    assert swept_values(["L=(a,b), ('c)',d),e"]) == {"L": ["(a,b)", "('c)',d)", "e"]}
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,6 @@ class OutFolder(ExitStack):
         _write(self._firings, [fired.firing.to_json() for fired in outputs.firings if fired.listed])
         for path, content in outputs.files.items():
             self._add_file(path, content)
-        for refused in outputs.refused:
-            self.add_dead_letter({"stream": refused.stream, "reason": refused.reason} | refused.to_json())
         for name, records in outputs.records.items():
             stream, masker = self._plan.streams[name], self._plan.masker
             objects = [masker.record(stream, row) for _, row in records]

@@ -14,7 +14,7 @@ from tocsin.language.model.plan import Plan
 
 if TYPE_CHECKING:
     from tocsin.files.dumps.object_store import ObjectStore
-    from tocsin.files.inputs.parts.file_set import FileSet
+    from tocsin.files.inputs.parts.file_set import FileSet, OpenStore
     from tocsin.files.inputs.tables import Held
 
 Configured = Settings | Path | None
@@ -42,7 +42,12 @@ def file_set(places: Sequence[str], config: Configured) -> "FileSet":
     """Returns the input that is in these places. An object store gets the settings that dumps have."""
     from tocsin.files.inputs.parts.file_set import FileSet
 
-    return FileSet(tuple(places), partial(_input_store, config))
+    return FileSet(tuple(places), input_store(config))
+
+
+def input_store(config: Configured) -> "OpenStore":
+    """Returns the function that opens the object store of an input's URL."""
+    return partial(_input_store, config)
 
 
 def _input_store(config: Configured, url: str) -> "ObjectStore":

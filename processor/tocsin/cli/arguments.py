@@ -1,6 +1,6 @@
 """Declares the arguments that several commands take, and reads --input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from tocsin.bootstrap.plans import Configured, file_set, own_files
+from tocsin.api.inputs import declared_names, plan_files, require_declared
+from tocsin.bootstrap.plans import Configured, file_set
 from tocsin.bootstrap.settings import load_settings
 from tocsin.common.errors import UsageError
 from tocsin.language.model.plan import Plan
-from tocsin.plugin import did_you_mean
 
 if TYPE_CHECKING:
     from tocsin.files.inputs.parts.file_set import FileSet
@@ -67,17 +67,15 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def given_files(plan: Plan, inputs: list[str] | None, config: Configured) -> "dict[str, FileSet]":
-    """Returns what --input names for each stream. Raises `UsageError` if the arguments don't fit the plan."""
-    names = [source.name for source in plan.declared]
+def given_files(plans: Sequence[Plan], inputs: list[str] | None, config: Configured) -> "dict[str, FileSet]":
+    """Returns what --input names for each stream. Raises `UsageError` if the arguments don't fit the plans."""
+    names = declared_names(*plans)
     files: dict[str, list[str]] = {}
     for argument in inputs or ():
         stream, _, path = argument.partition("=")
         if not path or "/" in stream:  # A partition's path has an = of its own.
             raise UsageError(f"--input takes STREAM=FILE, as in --input {names[0]}={argument}")
-        if stream not in names:
-            hint = did_you_mean(stream, names) or f"it has {', '.join(names)}"
-            raise UsageError(f"the plan declares no stream {stream}: {hint}")
+        require_declared(stream, names)
         files.setdefault(stream, []).append(path)
     if sum("-" in places for places in files.values()) > 1:
         raise UsageError("only one stream can come from standard input")
@@ -86,8 +84,4 @@ def given_files(plan: Plan, inputs: list[str] | None, config: Configured) -> "di
 
 def input_files(plan: Plan, plan_path: Path | None, inputs: list[str] | None, config: Configured) -> "Files":
     """Returns the file of each source that has one: the one given with --input, or else the plan's own."""
-    from tocsin.files.inputs.tables import Files
-
-    given = given_files(plan, inputs, config)
-    own = own_files(plan, plan_path, config) if plan_path else {}
-    return Files(own | given, set(given))
+    return plan_files(plan, plan_path, given_files([plan], inputs, config), config)

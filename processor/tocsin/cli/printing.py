@@ -5,6 +5,7 @@ Text is escaped, so that users' data can't steer the terminal or forge a line.
 
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -141,6 +142,15 @@ def print_list(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: s
 def to_the_second(time: int) -> str:
     """Formats a time without its fraction of a second."""
     return format_time(time // SECOND * SECOND)
+
+
+@contextmanager
+def outliving_stdout() -> Iterator[None]:
+    """Lets the command go on if the reader of stdout has gone. All that it prints from then on is dropped."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager

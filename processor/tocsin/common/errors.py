@@ -15,3 +15,7 @@ class Unreachable(RunError):
 
 class StartOver(RunError):
     """A worker's topics are no longer those that it was set up for, so it has to be set up anew."""
+
+
+class BacktestWarning(UserWarning):
+    """A plan has run, but something about its input may have cost firings, such as records that were refused."""

@@ -25,6 +25,7 @@ from tocsin.backtest.figures.pages import Pages, Paging
 from tocsin.backtest.figures.sweeps import sharing_streams, side_by_side
 from tocsin.backtest.figures.tally import Tally, has_ends
 from tocsin.backtest.history import History, Trial
+from tocsin.backtest.keepers import Keeper, Keepers
 from tocsin.backtest.out_folder import OutFolder
 from tocsin.backtest.wording import counted
 from tocsin.columns import Key
@@ -77,12 +78,20 @@ class Backtest:
         }
         """Only a plan with an ALERT has a count of its pages."""
 
-    def run(self, summary: Summary, out: Path | None = None, tallies: bool = True) -> Iterator[list[Firing]]:
+    @property
+    def compared(self) -> list[Candidate]:
+        """Returns the candidates that get rows of figures."""
+        return [*(self.variants or [self.main]), *([self.baseline] if self.baseline else [])]
+
+    def run(
+        self, summary: Summary, out: Path | None = None, tallies: bool = True, keeper: Keeper | None = None
+    ) -> Iterator[list[Firing]]:
         """Yields the main plan's firings as they come. Without `tallies`, pages are the only figures."""
         trial = self.main.trial
         sought = self._sought()
         self.history.sought = frozenset(key for keys in sought.values() for key in keys)
-        with OutFolder(out, trial.plan, bool(trial.taps)) if out else nullcontext() as results:
+        with OutFolder(out, trial.plan, bool(trial.taps)) if out else nullcontext() as folder:
+            keepers = Keepers([each for each in (folder, keeper) if each])
             alone = self.candidates[: len(self.candidates) - len(self.variants)]
             groups = [[candidate] for candidate in alone]
             groups += [[self.variants[n] for n in group] for group in sharing_streams([v.trial for v in self.variants])]
@@ -100,10 +109,10 @@ class Backtest:
                         if candidate.tally is not candidate.whole and fired.firing.time in self.history.period:
                             candidate.tally.add(fired.firing, rule)
 
-            keep_bad = results.add_dead_letter if results else None
+            keep_bad = keepers.add_dead_letter if keepers.all else None
             for number, outputs in self.history.replay(trials, summary, keep_bad, count):
-                if number == 0 and results:
-                    results.add(outputs)
+                if number == 0:
+                    keepers.add(outputs)
                 if number == 0 and outputs.firings:
                     yield [fired.firing for fired in outputs.firings]
         self._finish_pages(summary)

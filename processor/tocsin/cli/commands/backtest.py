@@ -1,13 +1,27 @@
 """`tocsin backtest` runs a plan over history, and prints its firings or their figures."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from tocsin.bootstrap.registry import load_catalog
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Order, Overrides, PlanPath, Start, WarmUp
-from tocsin.common.errors import UsageError
+from tocsin.cli.arguments import (
+    AsJson,
+    Brokers,
+    Config,
+    Inputs,
+    Journal,
+    Order,
+    Overrides,
+    PlanPath,
+    Start,
+    WarmUp,
+    given_files,
+)
+from tocsin.cli.lets import assignments, swept_values
 
 if TYPE_CHECKING:
     from tocsin.backtest.figures.backtest import Backtest
@@ -41,49 +55,46 @@ def backtest(
     config: Config = None,
 ) -> None:
     """Show what a plan would have fired. No command runs and no alert is sent."""
-    from tocsin.backtest.figures.backtest import Backtest, Candidate
-    from tocsin.backtest.figures.incident_files import read_incidents
+    from tocsin.api.backtests import Request, open_backtest
+    from tocsin.api.histories import Reading
+    from tocsin.api.plan_texts import PlanText
     from tocsin.backtest.report.of_backtest import backtest_report
     from tocsin.backtest.report.page import require_writable, write_page
     from tocsin.backtest.times import parse_period
-    from tocsin.cli import histories
     from tocsin.cli.progress import progress_bar
 
-    if streams and not out:
-        raise UsageError("--streams needs --out DIR")
-    if incidents_zone and not incidents:
-        raise UsageError("--incidents-zone needs --incidents FILE")
     if report:
         require_writable(report)
-    plans, given, fixed = histories.Plans(config), inputs or [], histories.assignments(overrides, "--set")
-    own = [i for i in given if not (against and plans.declares(against, i)) or plans.declares(plan, i)]
-    main = Candidate(str(plan), fixed, plans.trial(plan, fixed, own, streams))
-    swept = [fixed | variant for variant in histories.sweep_variants(sweep)]
-    variants = [Candidate(str(plan), values, plans.trial(plan, values, own)) for values in swept]
-    baseline = None
-    if against:
-        theirs = [i for i in given if plans.declares(against, i)]
-        baseline = Candidate(str(against), {}, plans.trial(against, {}, theirs))
-    candidates = [main, *([baseline] if baseline else []), *variants]
-    rules = {label: rule for candidate in candidates for label, rule in candidate.tally.rules.items()}
-    scored = [candidate.trial.plan for candidate in candidates]
-    known = read_incidents(incidents, scored, rules, incidents_zone) if incidents else None
-    period, flags = parse_period(start, end), histories.KafkaFlags(brokers, app, warm_up, late, config)
-    paging = histories.read_paging(main.trial.plan, config, app, zone, is_asked_for=pages)
-    figures = bool(baseline or variants or incidents or pages)
-    with (
-        printing.summarised() as summary,
-        progress_bar() as bar,
-        histories.open_history([e.trial for e in candidates], period, flags, order, bar, 2 if report else 1) as history,
-    ):
-        replay = Backtest(history, main, baseline, variants, known, paging)
+    text = PlanText.load(plan, catalog := load_catalog())
+    baseline = PlanText.load(against, catalog) if against else None
+    request = Request(
+        plan=text,
+        inputs=given_files([each.as_written for each in (text, baseline) if each], inputs, config),
+        reading=Reading(brokers, app, warm_up, late, order, config),
+        period=parse_period(start, end),
+        overrides=assignments(overrides, "--set"),
+        sweep=swept_values(sweep),
+        against=baseline,
+        incidents=incidents,
+        incidents_zone=incidents_zone,
+        pages=pages,
+        zone=zone,
+        out=out,
+        streams=streams,
+    )
+    figures = bool(against or sweep or incidents or pages)
+    # Whoever asked for files wants them whole, also where stdout goes to `head`.
+    printed = printing.outliving_stdout if out or report else nullcontext
+    with printing.summarised() as summary, progress_bar() as bar, open_backtest(request, bar, bool(report)) as replay:
         for firings in replay.run(summary, out, tallies=figures or report is not None):
             if not figures:
                 bar.clear()
-                printing.print_firings(firings, as_json)
+                with printed():
+                    printing.print_firings(firings, as_json)
         bar.clear()
         if figures:
-            _print_figures(replay, as_json, pages)
+            with printed():
+                _print_figures(replay, as_json, pages)
         if report:
             write_page(report, backtest_report(replay, summary))
 
@@ -98,7 +109,7 @@ def _print_figures(replay: "Backtest", as_json: bool, pages: bool) -> None:
         totals_table,
     )
 
-    candidates = [*(replay.variants or [replay.main]), *([replay.baseline] if replay.baseline else [])]
+    candidates = replay.compared
     if as_json:
         printing.print_json([] if replay.variants else [*(c.to_json() for c in replay.changes), *replay.outcomes()])
         printing.print_json(totals for candidate in candidates for totals in replay.totals(candidate))

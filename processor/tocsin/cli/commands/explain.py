@@ -8,7 +8,19 @@ from typer import Argument, Option
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import load_settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Order, Overrides, Start, WarmUp, input_files
+from tocsin.cli.arguments import (
+    AsJson,
+    Brokers,
+    Config,
+    Inputs,
+    Order,
+    Overrides,
+    Start,
+    WarmUp,
+    given_files,
+    input_files,
+)
+from tocsin.cli.lets import assignments
 from tocsin.common.errors import UsageError
 
 
@@ -31,12 +43,14 @@ def explain(
     config: Config = None,
 ) -> None:
     """Show why a rule fired for a key at a time, or why not."""
+    from tocsin.api.histories import Reading, open_history, topic_history
+    from tocsin.api.plan_texts import PlanText
     from tocsin.backtest.explain.explanation import explain
     from tocsin.backtest.times import parse_moment, parse_period
-    from tocsin.cli import explanations, histories
+    from tocsin.cli import explanations
     from tocsin.cli.progress import progress_bar
 
-    period, flags = parse_period(start, None), histories.KafkaFlags(brokers, app, warm_up, None, config)
+    period, reading = parse_period(start, None), Reading(brokers, app, warm_up, order=order, config=config)
     time = period.end if at is None else parse_moment(at, "--at")
     if app and (overrides or order):
         raise UsageError(f"--app tells what the app did, so it takes no {'--set' if overrides else '--order'}")
@@ -49,13 +63,15 @@ def explain(
                 explainer = AppExplainer(*settings.open_app(), load_catalog(), settings.registry)
                 question = explanations.ask(explainer.plan_with(rule), rule, key or [], time, records)
                 files = input_files(question.plan, plan, inputs, settings)
-                history = histories.topic_history(settings, period, flags, bar)
+                history = topic_history(settings, period, reading, bar)
                 found = explainer.explain(question, history, files, summary, bar, exact=not (start or warm_up))
                 found["notes"] += explanations.other_plan(plan, explainer.latest)
             elif plan:
-                trial = histories.Plans(config).trial(plan, histories.assignments(overrides, "--set"), inputs or [])
+                text = PlanText.load(plan, load_catalog())
+                given = given_files([text.as_written], inputs, config)
+                trial = text.trial(assignments(overrides, "--set"), given, config)
                 question = explanations.ask(trial.plan, rule, key or [], time, records)
-                with histories.open_history([trial], period, flags, order, bar) as history:
+                with open_history([trial], period, reading, bar) as history:
                     found = explain(history, trial, question, summary)
             else:
                 raise UsageError("give a PLAN to try on history, or --app NAME for what an app did")

@@ -22,7 +22,7 @@ def feed(
     from tocsin.operations.feed import feed
 
     checked = load_plan(plan)
-    given = given_files(checked, inputs, config)
+    given = given_files([checked], inputs, config)
     files = {source: given[source.name] for source in checked.declared if source.name in given}
     if not files:
         raise UsageError("give --input STREAM=FILE")

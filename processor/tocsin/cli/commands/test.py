@@ -1,13 +1,14 @@
 """`tocsin test` runs users' tests of their rules."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
 from tocsin.bootstrap.plans import file_set, own_files
+from tocsin.bootstrap.registry import load_catalog
 from tocsin.cli import printing
 from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
@@ -23,16 +24,16 @@ TestFiles = Annotated[list[Path], Argument(metavar="FILE...", help=f"Files of te
 
 def test(files: TestFiles) -> None:
     """Run tests of rules, with no broker."""
+    from tocsin.api.plan_texts import PlanText
     from tocsin.backtest.rule_tests import read_suite, run_case
-    from tocsin.cli.histories import Plans
 
-    plans, passed, failed = Plans(), 0, 0
+    load, passed, failed = cache(partial(PlanText.load, catalog=load_catalog())), 0, 0
     for path, suite in [(path, read_suite(path)) for path in _test_files(files)]:
         plan_path = path.parent / suite.plan
         for case in suite.test:
             overrides = {name: str(value) for name, value in case.set.items()}
             try:
-                plan = plans.load(plan_path, overrides)
+                plan = load(plan_path).checked(overrides)
                 problems = run_case(case, suite, partial(_input_beside, path), plan, own_files(plan, plan_path))
             except RunError as error:
                 problems = [str(error)]

@@ -1,0 +1,132 @@
+"""These functions spell Python's values as a plan or a flag would, and raise `UsageError` for those that don't fit.
+
+A string is always put in quotes, or read as one duration, so it can never become part of a plan's code.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from collections.abc import Set as AbstractSet
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tocsin.common.errors import UsageError
+from tocsin.language.check.conditions import parse_duration
+from tocsin.language.model.expressions import Constant
+from tocsin.language.syntax.tree import Duration
+from tocsin.plugin import MILLISECOND, Type, format_duration, format_time, from_datetime, quote
+
+Moment = str | datetime | date | timedelta
+"""This is a time, or how long ago."""
+Length = str | timedelta
+
+_MOST_ITEMS = 1_000_000
+"""An endless iterable is cut here, which is past what a list or a sweep may have."""
+
+
+def moment_text(value: Moment | None, name: str) -> str | None:
+    """Returns a time, or how long ago, as `parse_moment` reads it. `name` is the argument's, for the error."""
+    match plain := _plain(value):
+        case None | str():
+            return plain
+        case timedelta():
+            return _duration(abs(plain))
+        case date():
+            return _time(plain, name)
+    raise UsageError(f'{name} takes a datetime, a timedelta or text such as "7d", and not {_described(value)}')
+
+
+def length_text(value: Length | None, name: str) -> str | None:
+    match plain := _plain(value):
+        case None | str():
+            return plain
+        case timedelta():
+            return _duration(plain)
+    raise UsageError(f'{name} takes a timedelta or text such as "30m", and not {_described(value)}')
+
+
+def literal(value: Any, name: str, written: Constant | Duration) -> str:
+    """Returns the literal that gives the LET `name` this value. What the plan has `written` says what kind it takes."""
+    type = written.type if isinstance(written, Constant) else None
+    if type and type.is_list:
+        return f"({', '.join(_scalar(item, f'an item of {name}', type.item) for item in items_of(value, name))})"
+    if type is None and isinstance(value, str):
+        with suppress(ValueError):
+            return _duration(timedelta(microseconds=parse_duration(value)))
+        raise UsageError(f'{name} takes a timedelta or text such as "30m", and not {_described(value)}')
+    return _scalar(value, name, None if isinstance(written, Constant) and written.value is None else type)
+
+
+def items_of(values: Any, name: str) -> list[Any]:
+    """Returns the items of a list, a range, an array or the like. Those of a set are put in a fixed order."""
+    if isinstance(values, str | bytes | Mapping) or not isinstance(_plain(values), Iterable):
+        raise UsageError(f"{name} takes a list of values, and not {_described(values)}")
+    return sorted(values, key=str) if isinstance(values, AbstractSet) else list(islice(values, _MOST_ITEMS))
+
+
+def _scalar(value: Any, name: str, type: Type | None) -> str:
+    plain, is_text = _plain(value), type in (Type.STRING, Type.TIMESTAMP)
+    if isinstance(plain, date):
+        plain = _time(plain, name)
+    if type and is_text != isinstance(plain, str) and (plain is not None or type is Type.STRING):
+        kind = (
+            "a number" if type.is_number else {Type.STRING: "text", Type.BOOLEAN: "True or False"}.get(type, "a time")
+        )
+        raise UsageError(f"{name} takes {kind}, and not {_described(value)}")
+    match plain:
+        case None:
+            return "NULL"
+        case bool():
+            return str(plain).upper()
+        case str():
+            return "'" + plain.replace("'", "''") + "'"
+        case timedelta():
+            return _duration(plain)
+        case Integral():
+            return str(int(plain))
+        case Decimal() if plain.is_finite():
+            return str(plain)
+        case Real() if math.isfinite(plain):
+            return repr(float(plain))
+    kinds = "a finite number, text, a bool, a timedelta or a datetime"
+    raise UsageError(f"{name} takes {kinds}, and not {_described(value)}")
+
+
+def _plain(value: Any) -> Any:
+    """Returns a NumPy scalar as Python's own value. A float keeps the digits that it is shown with."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return math.nan if np.isnat(value) else value.astype(f"{value.dtype.kind}8[us]").item()
+    if isinstance(value, np.floating):
+        return float(str(value))
+    if isinstance(value, datetime) and value != value:  # This is pandas' NaT.
+        return math.nan
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _duration(length: timedelta) -> str:
+    micros = abs(length) // timedelta(microseconds=1)
+    exact = f"{Decimal(micros) / MILLISECOND:f}ms" if length.microseconds else format_duration(micros)
+    return f"-{exact}" if length < timedelta() else exact
+
+
+def _time(moment: date, name: str) -> str:
+    if not isinstance(moment, datetime):
+        return format_time(from_datetime(datetime(moment.year, moment.month, moment.day)))
+    if moment.utcoffset() is None:  # It may be in UTC, or come from `datetime.now()`.
+        raise UsageError(
+            f"{name} takes a time with a zone, and {moment} has none: use .replace(tzinfo=UTC) or the like"
+        )
+    return format_time(from_datetime(moment))
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, str):
+        return f"the text {quote(str(value))}"
+    return str(value) if value is None or isinstance(value, Real | Decimal) else f"a {type(value).__name__}"
