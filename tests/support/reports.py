@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import unicodedata
 
 from pypdf import PdfReader
 
@@ -23,6 +24,34 @@ def cards(page):
 
 
 def printed(page):
-    """Prints the page on A4, and returns the text of all sheets, with single spaces between words."""
-    sheets = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
-    return " ".join(word for sheet in sheets for word in sheet.extract_text().split())
+    """Prints the page on A4, and returns the text of all sheets, with single spaces between words.
+
+    It fails if anything is wider than the sheet, since a browser would then cut it off or shrink all the rest.
+    """
+    too_wide = """() => {
+        dispatchEvent(new Event("beforeprint"));
+        const edge = document.querySelector("main").getBoundingClientRect().right + 1;
+        return [...document.querySelectorAll("main :not(svg *)")]
+            .filter((node) => node.getBoundingClientRect().right > edge).map((node) => node.outerHTML.slice(0, 80));
+    }"""
+    pdf = page.pdf(format="A4")
+    assert page.evaluate(too_wide) == []
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    return " ".join(word for sheet in PdfReader(io.BytesIO(pdf)).pages for word in sheet.extract_text().split())
+
+
+def assert_printed_whole(page, path):
+    """Checks that the print of a report has every row of each table, and the heading of each chart."""
+    report, text = content(path), _squeezed(printed(page))
+    for section in [report["totals"], *report["tables"]]:
+        for row in section["rows"]:
+            assert _squeezed("".join(row)) in text, (section["title"], row)
+    for chart in report["charts"]:
+        heading = _squeezed(chart["rule"] + chart["key"]), _squeezed(chart["time"] or chart["about"])
+        assert re.search("[a-z]*".join(map(re.escape, heading)), text), heading
+    assert _squeezed(report["plan"]) in text
+
+
+def _squeezed(text):
+    """Lines may break anywhere on paper, and the page spells times without their T and Z."""
+    return "".join(re.sub(r"(\d)T([\d:.]+)Z", r"\1 \2", unicodedata.normalize("NFKC", text)).split())

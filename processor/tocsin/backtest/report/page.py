@@ -32,6 +32,7 @@ _SCRIPTS = (
     "parts.js",
     "tables.js",
     "explorer.js",
+    "print.js",
     "report.js",
 )
 

@@ -1,9 +1,16 @@
 // The layout of the page. This script runs last.
 
 const timeline = html("div", { id: "timeline" });
+const RULES_A_TIMELINE = 16;
+
+// A picture can't be split between sheets of paper, so many rules get several.
+function drawTimelines({ rows, ...axis }, width) {
+  return Array.from({ length: Math.ceil(rows.length / RULES_A_TIMELINE) }, (_, n) =>
+    drawTimeline({ ...axis, rows: rows.slice(n * RULES_A_TIMELINE, (n + 1) * RULES_A_TIMELINE) }, width));
+}
 
 function redraw() {
-  if (content.timeline?.rows.length) timeline.replaceChildren(drawTimeline(content.timeline, widthOf(timeline)));
+  if (content.timeline?.rows.length) timeline.replaceChildren(...drawTimelines(content.timeline, widthOf(timeline)));
   if (content.charts.length) show(current);
 }
 
@@ -23,6 +30,8 @@ document.body.append(html("main", {},
     html("div", { class: "box padded" }, timeline)),
   content.totals?.rows.length && drawTable(content.totals),
   (content.tables ?? []).map(drawTable),
+  JSON.stringify([content.cards, content.totals, content.tables]).includes("≈") &&
+    html("p", { class: "remark" }, "≈ marks a rounded figure. The JSON of a backtest is exact."),
   content.plan && section("Plan", "", html("pre", { class: "box padded scrolls" }, content.plan.trim()))));
 redraw();
 addEventListener("resize", redraw);
