@@ -93,6 +93,10 @@ class Capture:
 
     Left empty, it is filled with Nones.
     """
+    trigger: int | None = None
+    """This is the place in `records` of the stream's newest record as the rule fired. It may lie outside them."""
+    condition: str = ""
+    """This describes the rule's condition as it fired, as the JSON that a dump's header has."""
 
     def __post_init__(self) -> None:
         if not self.coordinates:

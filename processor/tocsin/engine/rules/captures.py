@@ -51,6 +51,10 @@ class OpenCapture(msgspec.Struct, omit_defaults=True):
     """When to hand over what there is. It is None once that is done, until another record comes."""
     masked: list[str] = []
     """The stream's masked fields, in case an edit has removed the stream by the time that it is handed over."""
+    trigger: int | None = None
+    """The position of the record that the range counts from."""
+    condition: str = ""
+    """The rule's condition as it fired, since an edit may change it while the capture is open."""
 
 
 OpenCaptures = dict[str, OpenCapture]
@@ -78,7 +82,8 @@ def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outpu
         fields = [shown_field(field) if field.name in masked else field for field in fields]
     records, coordinates = history.cut(capture.start, capture.end, show)
     missing = history.missing(capture.start, capture.end)
-    taken = Capture(capture.firing, title, fields, records, complete, missing, coordinates)
+    trigger = None if capture.trigger is None else capture.trigger - history.position(capture.start)
+    taken = Capture(capture.firing, title, fields, records, complete, missing, coordinates, trigger, capture.condition)
     action = installed_action(plan.catalog, capture.action, capture.firing)
     context = ActionContext(outputs, lambda: capture.firing)
     context.run(action, action.captured, capture.name, msgspec.json.decode(capture.memo), taken)
@@ -108,7 +113,9 @@ class Captures:
         records, times = ([start.amount for start in starts if start.timed == timed] for timed in (False, True))
         return min(records, default=None), min(times, default=None)
 
-    def start(self, slot: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment) -> None:
+    def start(
+        self, slot: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment, condition: str
+    ) -> None:
         history = self._history(slot, span.stream)
         ahead = moment.ahead - (moment.behind or {}).get(span.stream, 0)
         start, end = (history.bound(offset, moment.latest, ahead) for offset in (span.start, span.end))
@@ -117,8 +124,9 @@ class Captures:
             self.open[slot] = {}
         stream, deadline = self._streams[span.stream], moment.present + SILENCE
         has_start, masked = history.has_all_from(start, stream.start), sorted(stream.masked_names)
+        size, trigger = history.end, history.end - 1 + ahead
         self.open[slot][f"{action} {name}"] = OpenCapture(
-            action, name, memo, firing, span.stream, start, end, has_start, history.end, deadline, masked
+            action, name, memo, firing, span.stream, start, end, has_start, size, deadline, masked, trigger, condition
         )
         self._timers.set(deadline, self._table.keys[slot], self._kind)
 

@@ -18,6 +18,7 @@ from tocsin.engine.rules.rises import raise_episode, risen_steps
 from tocsin.engine.state.columns import MarkedColumn, SparseColumn
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.state.typed_columns import WholeColumn
+from tocsin.language.conditions import condition_of
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule, Step
 from tocsin.plugin import TIME_MIN, Firing, Status, check_value
@@ -74,6 +75,7 @@ class RuleState:
         """A backtest may set this to be shown each record that would fire. Nothing else happens then."""
         self.recorder: VerdictRecorder | None = None
         self._listed = rule.is_listed
+        self._conditions: dict[Step, str] = {}
         alerting = [step.action.alerts for step in rule.steps for _ in step.expressions]
         self._kept = [(n, name) for n, name in enumerate(arguments_of(rule)) if alerting[n]]
         """An episode keeps the values of these expressions."""
@@ -246,6 +248,13 @@ class RuleState:
             made.mark_as_shadow()
         return made
 
+    def condition_for(self, step: Step) -> str:
+        """Returns the rule's condition as the step's captures have it."""
+        if step not in self._conditions:
+            condition = condition_of(self.shared.plan, self.rule, step.dumped or self.rule.stream)
+            self._conditions[step] = msgspec.json.encode(condition).decode()
+        return self._conditions[step]
+
     def _keep(self, values: tuple[Any, ...]) -> dict[str, Any]:
         return {name: values[n] for n, name in self._kept}
 
@@ -319,7 +328,7 @@ class _FiringContext(ActionContext):
         if (span := self.step.needs.history) is None:
             raise ValueError("prepare() asked for no history")
         wanted = self._slot, self._action, as_text(name), as_json(memo), span, self.firing, self._moment
-        self._ask(partial(self._rule.shared.captures.start, *wanted))
+        self._ask(partial(self._rule.shared.captures.start, *wanted, self._rule.condition_for(self.step)))
 
     def cancel_capture(self, name: str) -> None:
         self._asked.append(partial(self._rule.shared.captures.cancel, self._slot, self._action, name))

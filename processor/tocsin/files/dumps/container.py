@@ -19,6 +19,7 @@ from tocsin.common.errors import UsageError
 from tocsin.files.compression import avro_block
 from tocsin.files.dumps.records import RecordEncoder
 from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported
+from tocsin.language.conditions import Condition
 from tocsin.language.limits import FLATTENED_FIELDS
 from tocsin.plugin import (
     AvroGuard,
@@ -72,6 +73,8 @@ def write_dump(capture: Capture) -> bytes:
         "tocsin.fields": described,
         "tocsin.firing": json.dumps(capture.firing.to_json()),
         "tocsin.complete": "true" if capture.complete else "false",
+        **({} if capture.trigger is None else {"tocsin.trigger": str(capture.trigger)}),
+        **({"tocsin.condition": capture.condition} if capture.condition else {}),
         "avro.codec": "null",
         "avro.schema": schema,
     }
@@ -131,6 +134,8 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
             partition, offset = (_checked(record.pop(field.name, None), field) for field in _COORDINATES)
             coordinates.append((partition, offset))
             records.append(_dumped(list(record.values()), fields))
+        if condition := metadata.get("tocsin.condition", ""):
+            msgspec.json.decode(condition, type=Condition)  # So that damage is reported here.
         return Capture(
             msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
             metadata["tocsin.stream"],
@@ -138,6 +143,8 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
             records,
             msgspec.json.decode(metadata["tocsin.complete"], type=bool),
             coordinates=coordinates,
+            trigger=msgspec.json.decode(metadata.get("tocsin.trigger", "null"), type=int | None),
+            condition=condition,
         )
 
 
