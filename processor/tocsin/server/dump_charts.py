@@ -1,48 +1,47 @@
-"""Makes a dump's chart for the console: first what its rule compares, on shared axes, and then its other fields."""
+"""Makes a dump's page for the console. With the plan at hand, it also draws what a rule computes from a record."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from tocsin.backtest.report.of_dump import dump_report
-from tocsin.backtest.report.panels import Line, Panel, panels_of
-from tocsin.backtest.wording import bare
-from tocsin.common.errors import UsageError
+import msgspec
+
+from tocsin.backtest.report.dump_charts import Computed
+from tocsin.backtest.report.of_dump import dump_view
 from tocsin.engine.expressions.matching import compile_value
+from tocsin.files.dumps.container import condition_in
+from tocsin.language.conditions import condition_of, sides_of
 from tocsin.language.model.expressions import Constant, Element, Expression, FieldValue, FunctionCall, Operation
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.streams import Stream
-from tocsin.plugin import Capture, Field, to_json
+from tocsin.language.model.rules import Rule
+from tocsin.plugin import Capture, Firing, to_json
 from tocsin.server.descriptions import describe_dump
 
-_RECORDS_BESIDE_A_CHART = 200
+_MOST_CHARACTERS = 2_000_000
+"""The table is cut to this, so that it loads quickly on a phone."""
+_AS_IT_IS_NOW = "an earlier release wrote this dump, so the condition is the rule's as it is now"
 
 
 def chart_of(dump: Capture, plan: Plan) -> dict[str, Any]:
-    """Returns a dump's chart, by the rule as it is now, with the records nearest the firing."""
-    chart = None
-    with suppress(UsageError):  # There is nothing to draw.
-        chart = _chart(dump, plan)
-    first = max(0, sum(record[0] < dump.firing.time for record in dump.records) - _RECORDS_BESIDE_A_CHART // 2)
-    return describe_dump(dump, slice(first, first + _RECORDS_BESIDE_A_CHART)) | {"chart": chart}
+    """Returns a dump's firing and columns, and its `view`, which `records.js` draws."""
+    firing, notes, computed = dump.firing, [], None
+    rule = next((rule for rule in plan.rules if (rule.stream.name, rule.name) == (firing.stream, firing.rule)), None)
+    dumped = [step.dumped for step in rule.steps if step.dumped and step.dumped.title == dump.stream] if rule else []
+    if rule and dumped:
+        condition = condition_of(plan, rule, dumped[0])
+        if not dump.condition:
+            dump, notes = replace(dump, condition=msgspec.json.encode(condition).decode()), [_AS_IT_IS_NOW]
+        # After an edit, the plan no longer says what the dump's rule computed.
+        if dump.stream == firing.stream and condition_in(dump) == condition:
+            computed = _computed(dump, plan, rule)
+    view = dump_view(dump, computed, _MOST_CHARACTERS)
+    return describe_dump(dump, slice(0)) | {"view": view | {"notes": [*view["notes"], *notes]}}
 
 
-def _chart(dump: Capture, plan: Plan) -> dict[str, Any]:
-    firing = dump.firing
-    rules = [rule for rule in plan.rules if (rule.stream.name, rule.name) == (firing.stream, firing.rule)]
-    compared: list[Panel] = []
-    if rules and dump.stream == firing.stream:
-        compared = _that_can_be_drawn(panels_of(plan, rules[0]), rules[0].stream)
-        dump = _with_lines(dump, rules[0].stream, [line for panel in compared for line in panel.lines.values()])
-    chart: dict[str, Any] = dump_report(dump, "")["charts"][0]
-    singles = iter(chart["panels"])
-    shared = [{"limits": p.limits, "lines": [next(singles)["lines"][0] for _ in p.lines]} for p in compared]
-    return chart | {"panels": [*shared, *singles]}
-
-
-def _that_can_be_drawn(panels: Sequence[Panel], stream: Stream) -> list[Panel]:
-    """Returns the panels with only those lines that follow from a record alone. A dump has no window or variable."""
+def _computed(dump: Capture, plan: Plan, rule: Rule) -> Computed:
+    """Returns those sides of the rule's tests that follow from a record alone. A dump has no window or variable."""
+    stream = rule.stream
     own = {value.fingerprint for value in (*stream.keys.values(), *(column.value for column in stream.columns))}
 
     def is_known(node: Expression) -> bool:
@@ -50,24 +49,13 @@ def _that_can_be_drawn(panels: Sequence[Panel], stream: Stream) -> list[Panel]:
             return node.fingerprint in own and not node.masked
         return isinstance(node, Constant | Operation | FunctionCall | Element)
 
-    kept = []
-    for panel in panels:
-        lines = {
-            n: line for n, line in panel.lines.items() if not line.behind and all(map(is_known, line.expression.walk()))
-        }
-        kept += [Panel(lines, panel.limits)] if lines else []
-    return kept
+    @cache
+    def firings() -> Sequence[Firing]:
+        return [replace(dump.firing, record=to_json(dump.fields, record[2:])) for record in dump.records]
 
+    def column(side: Expression) -> list[Any]:
+        compute: Callable[[Firing], Any] = compile_value(stream, side)
+        return list(map(compute, firings()))
 
-def _with_lines(dump: Capture, stream: Stream, lines: Sequence[Line]) -> Capture:
-    """Returns the dump with the lines' values as its first fields, and without the fields that those would repeat."""
-    drawn = {bare(line.expression).fingerprint for line in lines}
-    repeated = {column.name for column in stream.columns if column.value.fingerprint in drawn}
-    others = [n for n, field in enumerate(dump.fields) if field.name not in repeated]
-    functions = [compile_value(stream, line.expression) for line in lines]
-    records = []
-    for time, index, *values in dump.records:
-        firing = replace(dump.firing, record=to_json(dump.fields, values))
-        records.append((time, index, *(compute(firing) for compute in functions), *(values[n] for n in others)))
-    fields = [*(Field(line.name, line.expression.type) for line in lines), *(dump.fields[n] for n in others)]
-    return replace(dump, fields=fields, records=records)
+    sides = sides_of(plan, rule).items()
+    return {name: (side.type, partial(column, side)) for name, side in sides if all(map(is_known, side.walk()))}

@@ -58,7 +58,9 @@ def test_the_page_works_offline_and_keeps_text_as_text(run, tmp_path, tab, page)
     assert page.locator("img, .stage b:text('x')").count() == 0
 
     page.goto(dump)
-    assert page.locator(".legend span").all_inner_texts() == ["v", "smooth"]
+    assert page.locator(".legend span").all_inner_texts() == [
+        *("smooth", "WHEN smooth > ?HOT (90)", "UNTIL smooth < 60", "v"),
+    ]
     assert page.locator(".series circle").count() == 2 * 40
     assert tab.requests == [report, dump]
 

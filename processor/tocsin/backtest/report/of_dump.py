@@ -1,59 +1,70 @@
-"""This module makes the content of a dump's page."""
+"""This module makes the content of a dump's page, which the console shows too."""
 
-from operator import itemgetter
 from typing import Any
 
-from tocsin.backtest.report.charts import details, shorten
-from tocsin.backtest.report.traces import Trace
-from tocsin.backtest.wording import as_json, counted, spell_key
-from tocsin.common.errors import UsageError
-from tocsin.plugin import MILLISECOND, Capture, Type, format_time
+from tocsin.backtest.report.dump_charts import Computed, draw_dump
+from tocsin.backtest.report.dump_records import list_records
+from tocsin.backtest.wording import counted, spell_key, spell_length
+from tocsin.files.dumps.container import condition_in
+from tocsin.files.dumps.firing_place import FiringPlace, place_of_firing
+from tocsin.files.dumps.spelling import speller
+from tocsin.plugin import Capture, format_time, show
 
-_MOST_PANELS, _MOST_ITEMS, _BUCKETS = 16, 6, 900
+_MOST_CHARACTERS = 32_000_000
+_INCOMPLETE = "the dump is incomplete: its last records had not come when it was written, or its first were not kept"
 
 
 def dump_report(dump: Capture, name: str) -> dict[str, Any]:
-    """Returns the JSON that `report.js` draws, with a panel for each numeric or boolean field. Raises UsageError."""
-    firing, records = dump.firing, sorted(dump.records, key=itemgetter(0))
-    drawable = [(n, f) for n, f in enumerate(dump.fields, start=2) if f.type.is_number or f.type is Type.BOOLEAN]
-    if not records or not drawable:
-        raise UsageError(f"the dump has no {'field of numbers' if records else 'records'} to draw")
-    times, focus = [record[0] for record in records], firing.time
-    span = f"{format_time(times[0])} to {format_time(times[-1])}"
-    # Records of one millisecond would be drawn as one, so then each stands at its number.
-    if by_index := len({time // MILLISECOND for time in times}) < len(times):
-        records.sort(key=itemgetter(1))
-        times = [record[1] * MILLISECOND for record in records]
-        nearest = max((record[1] for record in records if record[0] <= firing.time), default=records[0][1])
-        focus = (firing.index if dump.stream == firing.stream else nearest) * MILLISECOND
-    start, end = times[0], max(times[-1], times[0] + MILLISECOND)
-    panels = []
-    for place, field in drawable[:_MOST_PANELS]:
-        rows = [record[place][:_MOST_ITEMS] if field.length else [record[place]] for record in records]
-        columns = [[_number(value, field.type) for value in column] for column in zip(*rows, strict=True)]
-        trace = Trace(start, end, _BUCKETS)
-        trace.add(times, columns)
-        names = [f"{field.name}[{n}]" for n in range(len(columns))] if field.length else [field.name]
-        truth = field.type is Type.BOOLEAN
-        lines = [{"name": text, "truth": truth, "points": trace.points(n)} for n, text in enumerate(names)]
-        panels.append({"limits": [], "lines": lines})
-    chart = {
-        "kind": "firing",
-        "rule": firing.rule,
-        "key": shorten(spell_key(firing.key)),
-        "time": format_time(firing.time),
-        "by_index": by_index,
-        "focus": focus / MILLISECOND,
-        "start": start / MILLISECOND,
-        "end": end / MILLISECOND,
-        "panels": panels,
-        "details": details(firing),
+    """Returns the JSON that `report.js` draws."""
+    firing, view = dump.firing, dump_view(dump)
+    title = " · ".join(filter(None, [firing.rule, spell_key(firing.key)]))
+    page = {"kind": "Dump", "title": title, "facts": view["facts"], "notes": [], "charts": []}
+    return page | {"dump": view | {"file": name}}
+
+
+def dump_view(
+    dump: Capture, computed: Computed | None = None, most_characters: int = _MOST_CHARACTERS
+) -> dict[str, Any]:
+    """Returns the JSON that `records.js` draws. Its table has the records nearest the firing, as far as they fit."""
+    firing, place, condition = dump.firing, place_of_firing(dump), condition_in(dump)
+    lead, others, remarks = draw_dump(dump, place, condition, computed or {})
+    times = [record[0] for record in dump.records]
+    span = [f"{format_time(min(times))} to {format_time(max(times))}"] if times else []
+    notes = {
+        _INCOMPLETE: not dump.complete,
+        "an earlier release wrote this dump, so it doesn't say what the rule's condition was": not dump.condition,
+        "only the records' times tell where the rule fired, since the dump doesn't say": place.is_guess and times,
+        "the firing's values were shortened to fit a Kafka message": firing.cut,
     }
-    notes = [] if dump.complete else ["the dump is incomplete: its last records had not come when it was written"]
-    notes += [f"the first {_MOST_PANELS} fields are drawn"] if len(drawable) > _MOST_PANELS else []
-    facts = [f"{counted(len(records), 'record')} of {dump.stream}", span]
-    return {"kind": "Dump", "title": name, "facts": facts, "notes": notes, "charts": [chart]}
+    return {
+        "facts": [f"{counted(len(times), 'record')} of {dump.stream}", *span],
+        "notes": [note for note, applies in notes.items() if applies],
+        "fired": f"{firing.rule} fired at {format_time(firing.time)}{_occasion(dump, place)}",
+        "message": firing.annotations.get("message"),
+        "condition": condition.text,
+        "details": _details(dump, place),
+        "lead": lead,
+        "others": others,
+        "remarks": remarks,
+        "records": list_records(dump, place, condition, most_characters),
+    }
 
 
-def _number(value: Any, type: Type) -> float | None:
-    return None if value is None else float(as_json(value, type))
+def _details(dump: Capture, place: FiringPlace) -> list[tuple[str, str | None]]:
+    """Returns the firing's annotations and fields as text. The dump's own record is exact, where JSON may not be."""
+    firing = dump.firing
+    fields = {name: None if value is None else show(value) for name, value in firing.record.items()}
+    if place.is_record and dump.stream == firing.stream:
+        own = zip(dump.fields, dump.records[place.before][2:], strict=True)
+        fields |= {field.name: speller(field)(value) for field, value in own if value is not None}
+    return [*(pair for pair in firing.annotations.items() if pair[0] not in ("dump", "message")), *fields.items()]
+
+
+def _occasion(dump: Capture, place: FiringPlace) -> str:
+    if place.is_record:
+        return f", at record {dump.records[place.before][1]}"
+    if place.silence:
+        return f", after {spell_length(place.silence)} with no record"
+    if not dump.records:
+        return ""
+    return ", after the dump's last record" if place.before else ", before the dump's first record"

@@ -19,8 +19,9 @@ SHARED_STYLES = (
     "tables.css",
     "explorer.css",
     "chart.css",
+    "records.css",
 )
-SHARED_SCRIPTS = ("chart.js", "zoom.js")
+SHARED_SCRIPTS = ("chart.js", "zoom.js", "records.js")
 
 _STYLES = (
     *SHARED_STYLES,

@@ -9,6 +9,8 @@ function drawTimelines({ rows, ...axis }, width) {
     drawTimeline({ ...axis, rows: rows.slice(n * RULES_A_TIMELINE, (n + 1) * RULES_A_TIMELINE) }, width));
 }
 
+const dump = content.dump && drawDump(content.dump);
+
 function redraw() {
   if (content.timeline?.rows.length) timeline.replaceChildren(...drawTimelines(content.timeline, widthOf(timeline)));
   if (content.charts.length) show(current);
@@ -20,6 +22,7 @@ document.body.append(html("main", {},
     html("h1", {}, content.title),
     html("p", { class: "facts" }, [...content.facts.map(plainTime), "times in UTC"].join("  ·  "))),
   content.notes.length && html("ul", { class: "notes" }, content.notes.map((note) => html("li", {}, note))),
+  dump?.node,
   content.cards && html("div", { class: "cards" }, content.cards.map(({ name, value, detail }) =>
     html("div", { class: "box card" }, html("span", {}, name), html("b", {}, value), html("small", {}, detail)))),
   content.charts.length && html("section", {},
@@ -33,5 +36,6 @@ document.body.append(html("main", {},
   JSON.stringify([content.cards, content.totals, content.tables]).includes("≈") &&
     html("p", { class: "remark" }, "≈ marks a rounded figure. The JSON of a backtest is exact."),
   content.plan && section("Plan", "", html("pre", { class: "box padded scrolls" }, content.plan.trim()))));
+dump?.draw();
 redraw();
 addEventListener("resize", redraw);

@@ -52,7 +52,9 @@ def show_dump(
     file: Annotated[str, Argument(metavar="FILE", help="A path, a store's URL, or an alert's link.")],
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with charts instead.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a page with charts and records instead.")
+    ] = None,
     config: Config = None,
 ) -> None:
     """Print a dump's records."""
@@ -65,7 +67,7 @@ def show_dump(
     cause = f"rule {firing.rule} fired at {format_time(firing.time)}"
     heading = f"{len(dump.records):,} records of {dump.stream}{key}, {state}; {cause}"
     printing.print_note(printing.escape(heading))
-    objects = [to_json(dump.fields, record[2:]) for record in dump.records]
+    objects = (to_json(dump.fields, record[2:]) for record in dump.records)
     if report:
         from tocsin.backtest.report.of_dump import dump_report
         from tocsin.backtest.report.page import require_writable, write_page
@@ -79,7 +81,7 @@ def show_dump(
     elif as_csv:
         _print_csv(dump, objects)
     else:
-        _print_table(dump, objects)
+        _print_table(dump)
 
 
 def _read(file: str, config: Path | None) -> Capture:
@@ -129,14 +131,25 @@ def _coordinates(dump: Capture) -> tuple[Sequence[str], Sequence[Sequence[int | 
     return (), [()] * len(dump.records)
 
 
-def _print_table(dump: Capture, objects: Sequence[dict[str, Any]]) -> None:
+def _print_table(dump: Capture) -> None:
+    """Prints the records with `>` at the one that fired. A firing with no record here has a line of its own."""
+    from tocsin.files.dumps.container import condition_in
+    from tocsin.files.dumps.firing_place import place_of_firing
+    from tocsin.files.dumps.spelling import speller
+
+    if condition := condition_in(dump).text:
+        printing.print_note(printing.escape(condition))
     names, located = _coordinates(dump)
-    fired = dump.firing.index if dump.stream == dump.firing.stream else None
-    rows = [
-        [">" if index == fired else "", str(index), format_time(time), *map(show, (*values.values(), *coordinates))]
-        for (time, index, *_), values, coordinates in zip(dump.records, objects, located, strict=True)
-    ]
-    printing.print_table(["", "index", "time", *(field.name for field in dump.fields), *names], rows)
+    header = ["", "index", "time", *(field.name for field in dump.fields), *names]
+    spellers, rows = list(map(speller, dump.fields)), []
+    for (time, index, *values), coordinates in zip(dump.records, located, strict=True):
+        cells = ("null" if value is None else spell(value) for spell, value in zip(spellers, values, strict=True))
+        rows.append(["", str(index), format_time(time), *cells, *map(show, coordinates)])
+    place = place_of_firing(dump)
+    if not place.is_record:
+        rows.insert(place.before, ["", "fired", format_time(dump.firing.time), *[""] * (len(header) - 3)])
+    rows[place.before][0] = ">"
+    printing.print_table(header, rows)
 
 
 def _print_csv(dump: Capture, objects: Iterable[dict[str, Any]]) -> None:

@@ -134,9 +134,7 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
             partition, offset = (_checked(record.pop(field.name, None), field) for field in _COORDINATES)
             coordinates.append((partition, offset))
             records.append(_dumped(list(record.values()), fields))
-        if condition := metadata.get("tocsin.condition", ""):
-            msgspec.json.decode(condition, type=Condition)  # So that damage is reported here.
-        return Capture(
+        dump = Capture(
             msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
             metadata["tocsin.stream"],
             fields,
@@ -144,8 +142,15 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
             msgspec.json.decode(metadata["tocsin.complete"], type=bool),
             coordinates=coordinates,
             trigger=msgspec.json.decode(metadata.get("tocsin.trigger", "null"), type=int | None),
-            condition=condition,
+            condition=metadata.get("tocsin.condition", ""),
         )
+        condition_in(dump)  # So that damage to it is reported here.
+        return dump
+
+
+def condition_in(dump: Capture) -> Condition:
+    """Returns the condition of the dump's rule. It is empty if an earlier release wrote the dump."""
+    return msgspec.json.decode(dump.condition, type=Condition) if dump.condition else Condition("")
 
 
 class _BoundedReader:
