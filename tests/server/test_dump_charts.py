@@ -24,8 +24,8 @@ STREAM s TOPIC 't' TIME ts
         ("state = 'bad'", {"state = 'bad'": 1}, []),
         ("price > ?MOST", {"price": 2.5}, []),
         ("price >= AVG(v : 1m) / 4", {"price": 2.5}, []),
-        ("AVG(v : 1m) > 8", {"v": 9, "pair": [1, 2]}, [8]),
-        ("pin > 3", {"v": 9, "pair": [1, 2]}, []),  # Nothing masked is drawn, so the first field of numbers leads.
+        ("AVG(v : 1m) > 8", {"v": 9}, [8]),
+        ("pin > 3", {"v": 9}, []),  # Nothing masked is drawn, so the first field of numbers leads.
     ],
 )
 def test_the_first_panel_has_what_the_rule_compares_as_far_as_a_record_tells(condition, lines, limits):
