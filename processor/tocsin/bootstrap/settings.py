@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from tocsin.runner.reading.idleness import Waits
     from tocsin.runner.startup.options import RescalingOptions
     from tocsin.server.queries.listeners import Limits
+    from tocsin.server.riemann.options import RiemannOptions
 
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
 TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format", "idle_allowance", "warm_up")
-TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server", "system")
+TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server", "riemann", "system")
 LISTS = ("plugins",)
 DUMPS, RULES, SYSTEM = ("url", "link", "options"), ("actions",), ("pass_env",)
 EVERY_SINK = ("type", "limit", "dump_link", "renamed_from")
@@ -126,6 +127,14 @@ class Settings:
             if not (text.isdecimal() and len(text) < 10 and int(text)):
                 raise UsageError(f"[server] {name} must be a whole number above zero")
         return Limits(**{name: int(text) for name, text in limits.items()})
+
+    def riemann(self, listen: str | None) -> "RiemannOptions":
+        """Returns the options under `[riemann]`, with the address that a flag gave, if any."""
+        from tocsin.server.riemann.options import RiemannOptions
+
+        table = self.values["riemann"]
+        _check_known(table, [each.name for each in fields(RiemannOptions)], "[riemann] has no setting")
+        return RiemannOptions.of(table | ({"listen": listen} if listen else {}))
 
     def stored_actions(self, catalog: Catalog) -> list[str]:
         """Returns the names of the actions that stored rules may use."""
@@ -271,7 +280,7 @@ def _apply_variables(values: dict[str, Any]) -> None:
         elif table == "kafka" and not rest.startswith(("service_", "port")):
             values["kafka"].pop(rest.replace("_", "."), None)
             values["kafka"][rest.replace("_", ".")] = value
-        elif table in ("registry", "server") and not rest.startswith(("service_", "port")):
+        elif table in ("registry", "server", "riemann") and not rest.startswith(("service_", "port")):
             values[table][rest] = value
         elif table == "sinks" and "_" in rest:
             setting = next((each for each in EVERY_SINK if rest.endswith(f"_{each}")), rest.rpartition("_")[2])

@@ -1,5 +1,6 @@
 """`tocsin serve` starts the HTTP server, and `tocsin mcp` the MCP server."""
 
+from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -19,6 +20,7 @@ _USUAL_PORT = "8460"
 def serve(
     settings: Settings,
     listen: Annotated[str | None, Option(metavar="[HOST:]PORT", help="127.0.0.1:8460 unless set.")] = None,
+    riemann: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Also serve Riemann's clients there.")] = None,
     log_format: LogFormat = None,
 ) -> None:
     """Serve an app's console and HTTP API."""
@@ -27,7 +29,7 @@ def serve(
     from tocsin.server.web.access import Tokens
     from tocsin.server.web.api import create_api
     from tocsin.server.web.backend import Backend
-    from tocsin.server.web.hosting import bind, host
+    from tocsin.server.web.hosting import bind, host, listen_on
 
     printing.log_as(log_format or settings.get("log_format"))
     table, limits = settings.values["server"], settings.server_limits()
@@ -35,11 +37,22 @@ def serve(
         raise UsageError("--listen takes PORT or HOST:PORT here")
     tokens, app = Tokens.of(table.get("token"), table.get("write_token")), settings.names.app
     printing.log_with(app=app)
-    with bind(address, tokens, limits) as socket:
+    options = settings.riemann(riemann)
+    with ExitStack() as running:
+        if riemann_address := options.address():
+            tls = options.tls(riemann_address, tokens)
+            if not (find_spec("google") and find_spec("google.protobuf")):
+                raise UsageError("Riemann's protocol needs Protobuf: pip install '.[riemann]' in Tocsin's clone")
+            riemann_socket = running.enter_context(listen_on(riemann_address, "--riemann"))
+        socket = running.enter_context(bind(address, tokens, limits))
         store = open_store(settings, store_url(settings), app)
         backend = Backend(*settings.open_app(), load_catalog(), settings.registry, limits, store)
-        with backend.updater.running():
-            host(create_api(backend, tokens), socket, backend.hub, tokens)
+        running.enter_context(backend.updater.running())
+        if riemann_address:
+            from tocsin.server.riemann.hosting import serving_riemann
+
+            running.enter_context(serving_riemann(riemann_socket, tls, options, backend))
+        host(create_api(backend, tokens), socket, backend.hub, tokens)
 
 
 @with_settings

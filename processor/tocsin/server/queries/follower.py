@@ -191,7 +191,7 @@ class Follower:
     def _commit_changes(self, commits: Commits) -> Changes:
         rows = commits.take()
         alerts = self._handling.take_commit(rows.get(self._alerts, {}), commits.take_members())
-        return Changes(rows | {self._alerts: alerts})
+        return Changes(rows | {self._alerts: alerts}, offsets=self._next_offsets())
 
     def _log_changes(self) -> Iterator[Changes]:
         if self._alert_logs and (alerts := self._alert_logs.changes()):

@@ -78,10 +78,14 @@ class Hub:
     def scanned(self, text: str) -> tuple[View, Mapping[str, Any]]:
         """Does the same as `answer`, and returns the view that has the answer, with its freshness."""
         view = (state := self.state).view(text, False, self._values)
+        return view, self.fill(view, state)
+
+    def fill(self, view: View, state: AppState) -> Mapping[str, Any]:
+        """Gives a new view of that state its answer, and returns the freshness. Raises UsageError if it is too long."""
         with self._lock:
             rows, freshness = state.rows[view.query.relation].copy(), self.freshness
         self._scan(view, rows)
-        return view, freshness
+        return freshness
 
     def listen(self, text: str, mode: str, wake: Callable[[], object]) -> Listener:
         """Adds a listener to a query, and blocks while its snapshot is made. To leave, set the listener's `ended`."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tocsin.common.errors import UsageError
 from tocsin.engine.expressions.queries import Row
 from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.inputs.tables import Change
 from tocsin.language.check.given_values import Values
 from tocsin.language.check.queries import check_query
@@ -22,6 +23,7 @@ class Changes:
 
     rows: Mapping[str, RowChanges] = field(default_factory=dict)
     tables: Mapping[str, Sequence[Change]] = field(default_factory=dict)
+    offsets: Mapping[PartitionId, int] | None = None
 
 
 class AppState:
@@ -31,6 +33,8 @@ class AppState:
         self.tables = {name: LookupTable(table) for name, table in plan.tables.items()}
         self.missing_tables: dict[str, str] = {}
         """The tables that can't be had, each with the reason."""
+        self.offsets: Mapping[PartitionId, int] = {}
+        """The app had read each input partition up to this offset when it committed these rows."""
 
     def apply(self, changes: Changes) -> dict[str, list[str]]:
         """Applies one step. Returns, by relation, the ids of the rows that are not as they were."""
@@ -46,6 +50,7 @@ class AppState:
                     del rows[id]
                 else:
                     rows[id] = row
+        self.offsets = changes.offsets or self.offsets
         return changed
 
     def check(self, text: str, values: Values | None = None) -> Query:

@@ -16,6 +16,7 @@ from tocsin.server.queries.hub import Hub
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_TRIES = 2
+_SECONDS_TO_BE_STALE = 30
 
 
 class _Stopped(Exception):
@@ -34,6 +35,11 @@ class Updater:
     @property
     def alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the hub's answers are recent enough to rely on."""
+        return (follower := self.follower) is not None and follower.age < _SECONDS_TO_BE_STALE
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -22,7 +22,6 @@ from tocsin.server.web.backend import AppBackend, Backend, as_json
 from tocsin.server.web.bulkheads import ASKS_KAFKA, READS_DUMPS
 
 _DUMP_PATH = re.compile(r"([\w~-][\w.~-]{0,254}/)?[\w~-][\w.~-]{0,249}\.(avro|tmp)", re.ASCII)
-_SECONDS_TO_BE_STALE = 30
 
 routes = APIRouter(tags=["app"])
 
@@ -81,8 +80,7 @@ async def healthy(backend: AppBackend) -> Response:
 @routes.get("/readyz", response_class=PlainTextResponse)
 async def ready(backend: AppBackend) -> Response:
     """200 while answers are less than 30 s old."""
-    follower = backend.updater.follower
-    fresh = follower is not None and follower.age < _SECONDS_TO_BE_STALE
+    follower, fresh = backend.updater.follower, backend.updater.is_fresh
     return PlainTextResponse("ready\n") if fresh else PlainTextResponse("stale\n" if follower else "loading\n", 503)
 
 

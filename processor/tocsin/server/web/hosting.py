@@ -26,14 +26,10 @@ _SECONDS_TO_STOP = 3
 
 def bind(address: Listen, tokens: Tokens, limits: Limits) -> socket.socket:
     """Returns a listening socket. Raises `UsageError` for an address beyond loopback if no token is set."""
-    host, port = address.host, address.ports[0]
-    if tokens.made and not is_loopback(host):
+    if tokens.made and not is_loopback(host := address.host):
         remedy = "set token in [server] or TOCSIN_SERVER_TOKEN, and write_token for changes"
         raise UsageError(f"to listen on {host}, {remedy}")
-    try:
-        listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise RunError(f"can't listen on {host} port {port}: {error.strerror}; see --listen") from None
+    listening = listen_on(address, "--listen")
     # Connections inherit these. The send buffer is small, since updates that wait in it can't be merged or counted.
     listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -41,6 +37,15 @@ def bind(address: Listen, tokens: Tokens, limits: Limits) -> socket.socket:
         patience = min(int(limits.max_wait) + _SECONDS_TO_READ_THE_LAST_NOTICE, 86_400)
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * patience)
     return listening
+
+
+def listen_on(address: Listen, flag: str) -> socket.socket:
+    """Returns a listening socket. Raises `RunError`, which points to the flag that gave the address."""
+    host, port = address.host, address.ports[0]
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise RunError(f"can't listen on {host} port {port}: {error.strerror}; see {flag}") from None
 
 
 def host(app: ASGIApp, listening: socket.socket, hub: Hub, tokens: Tokens) -> None:
