@@ -30,6 +30,7 @@ from tocsin.cli.main import commands
 from tocsin.engine.tables.coefficients import Table
 from tocsin.plugin import Hooks, Type
 from tocsin.server.queries.listeners import Limits
+from tocsin.server.riemann.options import RiemannOptions
 from tocsin.server.web import alert_routes, app_routes, change_routes, explain_routes, query_routes
 
 _SAMPLES = {Type.STRING: "8.8.8.8", Type.BOOLEAN: True}
@@ -148,6 +149,7 @@ def test_the_settings_are_those_of_the_code():
         "[rules]": set(settings.RULES),
         "[system]": set(settings.SYSTEM),
         "[server]": {*settings.SERVER_TEXTS, *(field.name for field in fields(Limits))},
+        "[riemann]": {field.name for field in fields(RiemannOptions)},
         "[registry]": set(import_module("tocsin_plugins.formats._registry")._Settings.__struct_fields__),
     }
     defaults = {quoted(row[0])[0]: float(row[1]) for row in table("queries", "`[server]`")}
