@@ -24,7 +24,7 @@ from tocsin.backtest.figures.incidents import (
 from tocsin.backtest.figures.pages import Pages, Paging
 from tocsin.backtest.figures.sweeps import sharing_streams, side_by_side
 from tocsin.backtest.figures.tally import Tally, has_ends
-from tocsin.backtest.history import History, Trial
+from tocsin.backtest.history import History, Period, Trial
 from tocsin.backtest.keepers import Keeper, Keepers
 from tocsin.backtest.out_folder import OutFolder
 from tocsin.backtest.wording import counted
@@ -53,6 +53,12 @@ class Candidate:
 
     def __post_init__(self) -> None:
         self.tally = self.whole = Tally(self.trial.plan)
+
+    def count(self, firing: Firing, rule: str, period: Period) -> None:
+        """Takes a firing of any time. An episode that starts in the period has its end, even if that comes later."""
+        self.whole.add(firing, rule)
+        if self.tally is not self.whole and (firing.time in period or not firing.is_start):
+            self.tally.add(firing, rule)
 
 
 @dataclass(eq=False)
@@ -105,9 +111,7 @@ class Backtest:
                     if fired.effects and (pages := self.pages.get(candidate)):
                         pages.add(fired, rule)
                     if tallies and fired.listed:
-                        candidate.whole.add(fired.firing, rule)
-                        if candidate.tally is not candidate.whole and fired.firing.time in self.history.period:
-                            candidate.tally.add(fired.firing, rule)
+                        candidate.count(fired.firing, rule, self.history.period)
 
             keep_bad = keepers.add_dead_letter if keepers.all else None
             for number, outputs in self.history.replay(trials, summary, keep_bad, count):
@@ -121,7 +125,12 @@ class Backtest:
 
     @cached_property
     def changes(self) -> list[Change]:
-        return compare(self.main.tally, self.baseline.tally) if self.baseline else []
+        return self._changes_of(self.main)
+
+    def _changes_of(self, candidate: Candidate) -> list[Change]:
+        """Compares all that was read, since a firing that has moved out of the period has not been removed."""
+        changes, period = compare(candidate.whole, self.baseline.whole) if self.baseline else [], self.history.period
+        return [each for each in changes if any(side and side[0] in period for side in (each.now, each.was))]
 
     def scores(self, candidate: Candidate) -> dict[str, Score]:
         """Returns a score for each rule and one under ALL_RULES, or none if there are no incidents."""
@@ -135,7 +144,7 @@ class Backtest:
         """Returns a JSON object for each rule and, if there are several, one for them all."""
         tally, extent, scores = candidate.tally, self.history.extent, self.scores(candidate)
         compared = self.baseline is not None and candidate is not self.baseline
-        changes = self.changes if candidate is self.main or not self.baseline else compare(tally, self.baseline.tally)
+        changes = self.changes if candidate is self.main or not compared else self._changes_of(candidate)
         kinds = Counter((rule, change.kind) for change in changes for rule in (change.rule, ALL_RULES))
         groups = {label: [label] for label in tally.rules}
         if len(groups) > 1:
@@ -198,6 +207,7 @@ class Backtest:
             "key": incident.key,
             "start": format_time(incident.start),
             "end": format_time(incident.end),
+            "for_rule": incident.rule or None,
             "rule": catch.rule if catch else None,
             "time": format_time(catch.time) if catch else None,
             "already_firing": incident in self.scores(self.main)[ALL_RULES].foreseen,

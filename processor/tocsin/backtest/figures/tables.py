@@ -111,6 +111,7 @@ def _incident_row(outcome: dict[str, Any]) -> dict[str, str]:
         "incident": outcome["start"],
         "until": outcome["end"],
         "key": ",".join(outcome["key"].values()),
+        "for": outcome["for_rule"] or "",
         "outcome": outcome["kind"],
         "by": outcome["rule"] or "",
         "after": spell_seconds(outcome["seconds_to_detect"]) if outcome["seconds_to_detect"] is not None else "",

@@ -1,6 +1,6 @@
 """This module chooses the charts of a report. However many firings there are, few are drawn."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,7 +62,10 @@ def choose_charts(backtest: Backtest) -> list[ChartSpec]:
     labels = sorted(tally.rules, key=tally.count, reverse=True) if backtest.history.extent else []
     room = min(max(USUAL_CHARTS, 2 * len(labels)), MOST_CHARTS)
     chosen: dict[object, ChartSpec] = {}
-    for spec in _in_turn([_specs_of(backtest, label) for label in labels]):
+    changes: dict[str, list[Change]] = defaultdict(list)
+    for change in backtest.changes:
+        changes[change.rule].append(change)
+    for spec in _in_turn([_specs_of(backtest, label, changes[label]) for label in labels]):
         chosen.setdefault(spec.place, spec)
         if len(chosen) == room:
             break
@@ -103,10 +106,7 @@ def spec_of_catch(backtest: Backtest, incident: Incident, catch: Catch) -> Chart
     rule, key = whole.rules[catch.rule], whole.tracks[catch.rule][catch.values].key
     if catch.is_standing:
         return ChartSpec("standing", catch.rule, rule, key, (incident.start, incident.end), incident)
-    start, end = catch.episode
-    return ChartSpec(
-        "firing", catch.rule, rule, key, (start, OPEN if start < backtest.history.period.end <= end else end)
-    )
+    return ChartSpec("firing", catch.rule, rule, key, catch.episode)
 
 
 def time_ranges(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[Episode]:
@@ -129,13 +129,12 @@ def time_ranges(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[Episode]
     return found
 
 
-def _specs_of(backtest: Backtest, label: str) -> Iterator[ChartSpec]:
+def _specs_of(backtest: Backtest, label: str, changes: Sequence[Change]) -> Iterator[ChartSpec]:
     tally, extent = backtest.main.tally, backtest.history.extent
     rule, tracks = tally.rules[label], list(tally.tracks[label].values())
     noisiest = nlargest(_KEYS_IN_WHOLE, tracks, key=lambda track: len(track.starts))
     keys = [track.key for track in noisiest] or ([] if rule.stream.keys else [{}])
     wholes = [ChartSpec("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
-    changes = [change for change in backtest.changes if change.rule == label]
     changed = filter(None, (spec_of_change(backtest, change) for change in _spread(changes)))
     return _in_turn([iter(wholes), _firings_of(label, rule, tracks), _incident_specs(backtest, label), changed])
 
