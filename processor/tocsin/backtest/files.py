@@ -19,7 +19,7 @@ from tocsin.files.inputs.opening import STANDARD_INPUT, open_input
 from tocsin.files.inputs.parts.file_set import FileSet, Input, is_pipe
 from tocsin.files.inputs.rows import BadRecord
 from tocsin.files.inputs.tables import Files
-from tocsin.files.inputs.time_order import TimeOrder, needs_merging
+from tocsin.files.inputs.time_order import TimeOrder, needs_merging, time_order
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Stream
 from tocsin.replay.files import FileReplay
@@ -83,7 +83,7 @@ class FileHistory(History, ExitStack):
         paths = trial.files.paths
         sortable = [s for s in trial.plan.sources if s.name in paths and self._is_sorted(paths[s.name], s)]
         with ExitStack() as stack:
-            orders = {s.name: stack.enter_context(TimeOrder(s.time_field, s.key_places)) for s in sortable}
+            orders = {s.name: stack.enter_context(time_order(paths[s.name], s, self._rereads)) for s in sortable}
             yield orders
             if self._rereads and not self._sorted:
                 self._sorted = trial.reading, orders

@@ -7,12 +7,16 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from tocsin.columns import null_positions, whole_array
+from tocsin.engine.inputs.local_times import local_fields
 from tocsin.files.inputs import kinds
+from tocsin.files.inputs.arrow_columns import decode_batch
 from tocsin.files.inputs.documents import member_names
 from tocsin.files.inputs.record_batches import ROWS_AT_ONCE, batch_documents, batch_rows
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.limits import damage_reported, held_whole
 from tocsin.language.model.sources import Source
+from tocsin.plugin import first_members
 
 _BYTES_AT_ONCE = 64 * 2**20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -34,6 +38,28 @@ def columnar_documents(content: kinds.Content, name: str) -> Iterator[Any]:
     """Yields each row with all of its columns."""
     with damage_reported(name, f"can't be read as {content.kind}"):
         yield from batch_documents(_opened(content, name, set)[1])
+
+
+def count_rising_times(content: kinds.Content, source: Source) -> int | None:
+    """Reads only the TIME field. Returns the number of rows if each has a time, and none is before the one above it."""
+    if source.time_field is None or source.explode or source.time_field in local_fields(source):
+        return None
+    field = source.declared[source.time_field].field
+    names = {name for name, _ in first_members(field.location.steps)}
+    count, newest = 0, 1  # A delete whose time is zero gets another.
+    with damage_reported(""):
+        for batch in _opened(content, "", names.intersection)[1]:
+            batch.validate(full=True)
+            if not (pa.types.is_timestamp(type := batch.schema.types[0]) or pa.types.is_integer(type)):
+                return None  # Text takes longer to read twice than to keep.
+            [column] = decode_batch(batch, [field]).columns
+            if null_positions(column):
+                return None
+            times = whole_array(column)
+            if times[0] < newest or (times[1:] < times[:-1]).any():
+                return None
+            count, newest = count + len(times), times[-1]
+    return count
 
 
 def _opened(content: kinds.Content, name: str, wanted: _Wanted) -> _Opened:

@@ -32,7 +32,7 @@ def as_input(given: Any, name: str, open_store: OpenStore | None = None) -> File
         if not _is_path(first) and not _is_frame(first):
             return Dicts(label, items)
     else:
-        raise UsageError(f"the input for {name} is a {type(given).__name__}, and should be {_KINDS}")
+        raise UsageError(f"the input for {name} is of the type {type(given).__name__}, and should be {_KINDS}")
     if not _is_path(first):
         from tocsin.files.inputs.frames.columnar import Columnar  # Arrow is slow to import, and takes much memory.
         from tocsin.files.inputs.frames.libraries import chunks_of

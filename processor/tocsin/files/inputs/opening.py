@@ -20,7 +20,7 @@ from tocsin.files.dumps import container
 from tocsin.files.inputs.documents import back_to_back, document_rows, json_values, line_values, member_names
 from tocsin.files.inputs.frames.frame import Frame
 from tocsin.files.inputs.kcat_envelopes import are_envelopes
-from tocsin.files.inputs.kinds import AVRO, TEXT, Content, require_text, unpacked
+from tocsin.files.inputs.kinds import AVRO, PARQUET, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
 from tocsin.files.inputs.local_times import last_written, with_true_times
 from tocsin.files.inputs.rows import Rows, Tombstone
@@ -103,6 +103,19 @@ def is_saved_topic(file: BufferedReader) -> bool:
     with suppress(UsageError), unpacked(file, "") as content:
         return content.kind == TEXT and are_envelopes(content.file.readline(_LONGEST_LOOK).splitlines())
     return False
+
+
+def count_if_in_order(file: BufferedReader, source: Source) -> int | None:
+    """Returns the number of records if the file is Parquet, and its times alone show that they are in order.
+
+    It closes the file. Any fault of the file is left for its reader to report.
+    """
+    with suppress(UsageError), unpacked(file, "") as content:
+        if content.kind == PARQUET and content.file.seekable():
+            from tocsin.files.inputs.arrow_files import count_rising_times
+
+            return count_rising_times(content, source)
+    return None
 
 
 def _flatten_texts(source: Source, decoded: Decoded) -> None:

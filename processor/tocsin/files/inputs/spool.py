@@ -1,4 +1,4 @@
-"""A spool keeps columns in a temporary file while they are sorted."""
+"""A spool keeps columns while they are sorted, in a temporary file unless they came from memory."""
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,8 +17,8 @@ Run = list[tuple[int, int]]
 """A run lists where each of its blocks is in a spool, and how many bytes it has."""
 
 
-class Spool(ExitStack):
-    """A spool holds blocks of records. Its file has no name, so nothing is left even if the process is killed."""
+class FileSpool(ExitStack):
+    """This spool holds blocks of records. Its file has no name, so nothing is left even if the process is killed."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,3 +43,23 @@ class Spool(ExitStack):
         for start, _ in run:
             self._file.seek(start)
             yield pickle.load(self._file)
+
+
+class MemorySpool(ExitStack):
+    """This spool holds the blocks as they are, so a frame's columns are not copied. They count as no bytes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: list[Columns] = []
+        self.callback(self._blocks.clear)
+
+    def write(self, blocks: Iterable[Columns]) -> Run:
+        first = len(self._blocks)
+        self._blocks += blocks
+        return [(place, 0) for place in range(first, len(self._blocks))]
+
+    def read(self, run: Run) -> Iterator[Columns]:
+        return (self._blocks[place] for place, _ in run)
+
+
+Spool = FileSpool | MemorySpool

@@ -2,10 +2,12 @@
 
 Nobody knows whether a file is in order before its end, so its decoded records wait in a temporary file. That is far
 quicker than decoding them twice. If any was out of order, they are sorted in runs, and the runs are merged.
+
+A frame's records wait in memory instead. Parquet's need not wait if a look at its column of times finds them in order.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -16,12 +18,13 @@ from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.files.inputs.frames.frame import Frame
-from tocsin.files.inputs.opening import is_saved_topic
+from tocsin.files.inputs.opening import count_if_in_order, is_saved_topic
 from tocsin.files.inputs.parts.file_set import FileSet, Input
 from tocsin.files.inputs.parts.hive import secrets_hidden
 from tocsin.files.inputs.parts.reading import LINE_BITS
+from tocsin.files.inputs.parts.trees import Disk
 from tocsin.files.inputs.rows import Tombstone
-from tocsin.files.inputs.spool import Columns, Run, Spool
+from tocsin.files.inputs.spool import Columns, FileSpool, MemorySpool, Run, Spool
 from tocsin.language.model.sources import Source
 
 _BYTES_AT_ONCE = 16 * 2**20
@@ -42,15 +45,30 @@ def needs_merging(files: Input, source: Source) -> bool:
         return len(parts) > 1 or any(is_saved_topic(p.tree.open(p.path, p.entry)) for p in stored)
 
 
+def time_order(files: Input, source: Source, rereads: bool = False) -> "TimeOrder":
+    """Returns the quickest sorter for this input. With `rereads`, it keeps the records even if they are in order."""
+    order = TimeOrder(source.time_field, source.key_places, MemorySpool if isinstance(files, Frame) else FileSpool)
+    if not rereads and not isinstance(files, Frame):
+        with secrets_hidden(source):
+            [part, *others] = FileSet.of(files).parts
+            if not others and part.entry.size and isinstance(part.tree, Disk):  # Anything else is costly to read twice.
+                order.known_in_order = count_if_in_order(part.tree.open(part.path, part.entry), source)
+    return order
+
+
 class TimeOrder(ExitStack):
     """This sorts the records of one source, and keeps them until it is closed.
 
     Its figures are known once the first batch has come.
     """
 
-    def __init__(self, time_place: int | None, key_places: Sequence[int] = ()) -> None:
+    def __init__(
+        self, time_place: int | None, key_places: Sequence[int] = (), new_spool: Callable[[], Spool] = FileSpool
+    ) -> None:
         """The places say which of a batch's columns have its times, if any does, and its keys."""
         super().__init__()
+        self.known_in_order: int | None = None
+        """If the records are known to be in order, this is their number, and they are passed on and not kept."""
         self.records = 0
         self.moved = 0
         """This many records came after a newer one of the same part."""
@@ -63,26 +81,30 @@ class TimeOrder(ExitStack):
         """A batch's own columns end here. Then come its times, if none of them has those, its deletes and positions."""
         self._newest = self._newest_of_part = NO_WATERMARK
         self._part, self._overlaps = 0, False
-        self._positions = NO_POSITIONS
+        self._positions, self._new_spool = NO_POSITIONS, new_spool
         self._kept: tuple[Spool, list[Run]] | None = None
 
     def sort(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yields the records in time order. Only the first call reads the batches; later ones repeat its records."""
+        if self.known_in_order:
+            self.records = self.known_in_order
+            yield from batches
+            return
         spool, runs = self._kept = self._kept or self._sorted_runs(batches)
         yield from map(self._batch, self._merged(spool, runs) if len(runs) > 1 else spool.read(runs[0]))
 
     def _sorted_runs(self, batches: Iterable[Batch]) -> tuple[Spool, list[Run]]:
         """Returns few enough sorted runs to be merged at once."""
-        spool = self.enter_context(Spool())
+        spool = self.enter_context(self._new_spool())
         runs = [spool.write(map(self._measured, batches))]
         if self.moved or self._overlaps:
             with spool as unsorted:
-                spool = self.enter_context(Spool())
+                spool = self.enter_context(self._new_spool())
                 runs = [spool.write(self._blocks(unsorted.read(part))) for part in _parts(runs[0])]
         while len(runs) > _RUNS_AT_ONCE:
             groups = [runs[n : n + _RUNS_AT_ONCE] for n in range(0, len(runs), _RUNS_AT_ONCE)]
             with spool as shorter:
-                spool = self.enter_context(Spool())
+                spool = self.enter_context(self._new_spool())
                 runs = [spool.write(self._merged_in_blocks(shorter, group)) for group in groups]
         return spool, runs
 
