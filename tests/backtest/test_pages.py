@@ -110,6 +110,28 @@ def test_the_warm_up_inhibits_and_reminds_but_is_not_counted(sinks):
     }
 
 
+@pytest.mark.parametrize(("minute", "before", "after"), [(2, 0, 1), (5, 0, 1), (6, 1, 0)])
+def test_a_group_that_waits_past_the_end_of_a_range_pages_in_the_next(sinks, minute, before, after):
+    rules, records = HOT + "ALERT 'pager' GROUP BY site WAIT 5m", [(0, "x", 9), (60, "y", 0)]
+    found = [sinks(rules, records, side, f"2025-01-06 00:{minute:02}") for side in ("--to", "--from")]
+    assert [sum(line["pages"] for line in lines.values()) for lines in found] == [before, after]
+
+
+def test_a_value_that_pages_nobody_keeps_its_row_in_a_sweep(sinks):
+    found = sinks(HOT + "ALERT 'pager'", [(0, "x", 9)], "--sweep", "HOT=5,50")
+    assert kinds(found) == {"pager 5": {"alerts": 1}, "pager 50": {}}
+
+
+def test_records_without_times_have_no_night_and_a_plan_without_alerts_says_so(run, tmp_path, caplog):
+    plan = "DECLARE v DOUBLE STREAM s FILE 'data.csv' RULE r ON s WHEN v > 5 DO ALERT 'pager'"
+    write(tmp_path, plan_rql=plan, quiet_rql=plan.replace("ALERT 'pager'", "SYSTEM 'true'"), data_csv="v\n1\n9")
+    totals, pager = objects(run("backtest", "plan.rql", "--pages", "--json", "--report=r.html"))
+    assert (totals["pages"], totals["pages_at_night"], pager["nights"], pager["by_hour"]) == (1, None, None, None)
+    assert "night" not in run("backtest", "plan.rql", "--pages")
+    run("backtest", "quiet.rql", "--pages")
+    assert "the plan has no ALERT" in caplog.text
+
+
 def test_records_out_of_order_page_at_their_own_times(sinks):
     records = [(600, "x", 9), (690, "x", 0), (120, "y", 9), (210, "y", 0)]
     found = sinks(HOT + "ALERT 'pager' REPEAT 1h", records, "--order", "file")

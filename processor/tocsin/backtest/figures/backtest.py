@@ -170,9 +170,10 @@ class Backtest:
         return rows
 
     def sinks(self, candidate: Candidate) -> list[dict[str, Any]]:
-        """Returns a JSON object for each sink that would have got a notice."""
+        """Returns a JSON object for each sink that would have got a notice from any of the candidates."""
+        names = {name for pages in self.pages.values() if pages.is_complete for name in pages.by_sink}
         about = {"kind": "pages", "plan": candidate.name, "set": candidate.overrides}
-        return [about | figures for figures in self.pages[candidate].of_sinks()] if candidate in self.pages else []
+        return [about | figures for figures in self.pages[candidate].of_sinks(names)] if candidate in self.pages else []
 
     @property
     def caught(self) -> dict[Incident, Catch]:
@@ -184,8 +185,10 @@ class Backtest:
         return [self._outcome(incident) for incident in self.incidents.all] if self.incidents else []
 
     def _finish_pages(self, summary: Summary) -> None:
+        if self.paging.is_asked_for and not self.pages:
+            self.history.note("there are no pages to count, as the plan has no ALERT")
         for pages in self.pages.values():
-            pages.finish(self.history.extent.last)
+            pages.finish(self.history.seen)
             if not (pages.is_complete or self.paging.is_asked_for):
                 self.history.note(
                     f"the pages of a plan are not counted, as that would take a while: add {argument('--pages', True)}"

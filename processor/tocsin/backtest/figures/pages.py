@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Any, get_args
 
-from tocsin.backtest.history import Period
+from tocsin.backtest.history import Extent, Period
 from tocsin.delivery.simulation import Kind, Simulation, SinkSettings, TooManySteps
 from tocsin.engine.outputs import Fired
 from tocsin.language.model.plan import Plan
@@ -60,6 +60,8 @@ class Pages:
         self.by_sink: dict[str, SinkCount] = defaultdict(SinkCount)
         self.is_complete = True
         """This is False if there was too much to follow. The counts then mean nothing."""
+        self._has_hours = any(source.time_field is not None for source in plan.sources)
+        """This is False where records are only numbered, from 1970 on. They have no time of day, and so no night."""
         self._by_rule: Counter[tuple[str, str, bool]] = Counter()
         """This counts pages by their stream, their rule, and whether they came at night."""
         self._zone, self._period, self._rule_names = paging.zone, period, dict[str, str]()
@@ -97,9 +99,10 @@ class Pages:
         if len(self._waiting) > self._most_waiting:
             self._simulate(self._most_waiting)
 
-    def finish(self, last: int) -> None:
-        """Follows the open alerts up to the time of the last record."""
-        self._simulate(0, min(last, self._period.end - 1))
+    def finish(self, seen: Extent) -> None:
+        """Follows the open alerts up to the last record. What still waits at the end of the period is not counted."""
+        self._has_hours = self._has_hours or seen.first >= DAY
+        self._simulate(0, min(seen.last, self._period.end))
 
     def of_rules(self, rules: Iterable[tuple[str, str]] | None = None) -> dict[str, int | None]:
         """Returns the figures of some rules, given by stream and name, or else of the whole plan."""
@@ -108,21 +111,21 @@ class Pages:
         for (stream, rule, at_night), pages in self._by_rule.items():
             if wanted is None or (stream, self._rule_names.get(rule, rule)) in wanted:
                 counts[at_night] += pages
-        figures = {"pages": counts.total(), "pages_at_night": counts[True]}
+        figures = {"pages": counts.total(), "pages_at_night": counts[True] if self._has_hours else None}
         return {name: figure if self.is_complete else None for name, figure in figures.items()}
 
-    def of_sinks(self) -> list[dict[str, Any]]:
-        """Returns a JSON object for each sink that would have got a notice."""
-        sinks: Mapping[str, SinkCount] = self.by_sink if self.is_complete else {}
+    def of_sinks(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        """Returns a JSON object for each of these sinks."""
+        sinks = {name: self.by_sink.get(name, SinkCount()) for name in names if self.is_complete}
         return [
             {
                 "sink": sink,
                 "pages": sum(each.hours),
-                "pages_at_night": sum(each.hours[hour] for hour in NIGHT),
-                "nights": len(each.nights),
+                "pages_at_night": sum(each.hours[hour] for hour in NIGHT) if self._has_hours else None,
+                "nights": len(each.nights) if self._has_hours else None,
                 **{kind: each.kinds[kind] for kind in KINDS},
                 "zone": self._zone,
-                "by_hour": each.hours,
+                "by_hour": each.hours if self._has_hours else None,
             }
             for sink, each in sorted(sinks.items())
         ]

@@ -58,7 +58,9 @@ def totals_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
 def sinks_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
     """Returns the notices that each sink would have got. A kind that none got has no column."""
     sinks = _sinks(backtest, candidates)
-    titles = {"pages": "pages", "pages_at_night": "at night", "nights": "nights"}
+    titles = {"pages": "pages"}
+    if all(figures["by_hour"] for _, figures in sinks):
+        titles |= {"pages_at_night": "at night", "nights": "nights"}
     titles |= {kind: kind for kind in pages.KINDS if any(figures[kind] for _, figures in sinks)}
     return Table.of([row | {title: _count(figures[name]) for name, title in titles.items()} for row, figures in sinks])
 
@@ -66,7 +68,7 @@ def sinks_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
 def hours_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
     """Returns each sink's pages by the hour, with the night first."""
     hours = [(pages.NIGHT[0] + n) % 24 for n in range(24)]
-    sinks = [(row, figures["by_hour"]) for row, figures in _sinks(backtest, candidates)]
+    sinks = [(row, figures["by_hour"]) for row, figures in _sinks(backtest, candidates) if figures["by_hour"]]
     return Table.of(
         [row | {f"{h:02}": _count(counts[h]) if counts[h] else "." for h in hours} for row, counts in sinks]
     )

@@ -22,7 +22,8 @@ def cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
         detail = f"for {counted(totals['keys'], 'key')}" if keyed else lasting
         found.append(("firings", f"{totals['firings']:,}", detail))
         if totals.get("pages") is not None:
-            found.append(("pages", f"{totals['pages']:,}", f"{totals['pages_at_night']:,} at night"))
+            at_night = totals["pages_at_night"]
+            found.append(("pages", f"{totals['pages']:,}", "" if at_night is None else f"{at_night:,} at night"))
         if "caught" in totals:
             caught, missed = totals["caught"], totals["missed"]
             detail = f"{missed:,} missed" if missed else "none missed"

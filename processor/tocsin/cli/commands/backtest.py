@@ -123,6 +123,6 @@ def _print_figures(replay: "Backtest", as_json: bool, pages: bool) -> None:
     if pages and (sinks := sinks_table(replay, candidates)).rows:
         print()
         printing.print_table(sinks.header, sinks.rows)
+    if pages and (hours := hours_table(replay, candidates)).rows:
         printing.say("", hours_title(replay))
-        hours = hours_table(replay, candidates)
         printing.print_table(hours.header, hours.rows)
