@@ -191,5 +191,11 @@ def _collect(plugins: Sequence[Plugin], kind: str) -> dict[str, Any]:
             if first is not item:  # One that a second module has only imported is no rival.
                 both, remedy = f"{owner.name} and {plugin.name}", "uninstall" if plugin.package else "rename"
                 raise RunError(f"the plugins {both} both have {item.name} among their {kind}: {remedy} one")
+            if (
+                name in RESERVED["aggregates"]
+                and kind == "functions"
+                and (item.takes_batch or item.state_version is not None)
+            ):
+                raise RunError(f"the function {item.name} of the plugin {plugin.name} would hide {name}: rename it")
             items[name] = item if plugin.is_built_in else guarded(item, plugin.name)
     return items

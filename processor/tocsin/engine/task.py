@@ -24,6 +24,7 @@ from tocsin.engine.operators.entries import Entries
 from tocsin.engine.planning.handover import hand_over
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.planning.planner import plan_stage
+from tocsin.engine.rehearsal.rehearsal import Rehearsal
 from tocsin.engine.rules.firing import life_of
 from tocsin.engine.rules.orphaned_state import close_orphaned_state
 from tocsin.engine.rules.shadows import follow_shadow
@@ -70,7 +71,10 @@ class Task:
         self._plan, self._outputs, self._partition = plan, around.outputs, around.partition
         self.state = TaskState(plan, stage, around, needs_passes(stage))
         self.pipeline = Pipeline(self.state)
+        self._rehearsal = Rehearsal(self.pipeline) if stage.calls_batches else None
         self._reader, self.grid = plan_stage(self.pipeline)
+        if self._rehearsal:
+            self._rehearsal.plan(self._reader)
         self._reader.feed.expire = self._expire_in_batch
         self.writer = StateWriter(self.name, changes)
         self.checkpoints = Checkpoints(self.state.table, self.writer)
@@ -279,8 +283,12 @@ class Task:
 
         before, self.pipeline.deleting.word = self.watermark, are_deletes
         feed.watermark, feed.present, feed.idled_to = self.watermark, self.present, self._idled_to
+        if self._rehearsal:
+            self._rehearsal.begin(rows.keys)
         with self._outputs.failures.listening(place):
             self._reader.run(rows.keys, rows.times, rows.watermarks, rows.columns, rows.roots)
+        if self._rehearsal:
+            self._rehearsal.end()
         self._idled_to, self.pipeline.deleting.word = NO_WATERMARK, False
         if feed.watermark > before:
             self.watermark = self.present = feed.watermark

@@ -12,6 +12,7 @@ from tocsin.engine.operators.entries import Entries
 from tocsin.engine.operators.rosters import Roster
 from tocsin.engine.operators.variables import VariableColumn
 from tocsin.engine.outputs import Count, Outputs
+from tocsin.engine.rehearsal.results import Results
 from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.completions import Completions
 from tocsin.engine.rules.firing import RuleState, Shared
@@ -30,7 +31,9 @@ from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.calendars import calendar_of
 from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn
+from tocsin.guards.batches import BatchCode
 from tocsin.language.analysis.recomputing import tumbling_of
+from tocsin.language.model.expressions import FunctionCall
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Index, Inlet, LookedUp, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
@@ -72,6 +75,7 @@ class TaskState:
         self.partners: dict[Paired, WordColumn] = {}
         self.sequences: dict[Stream, Watched] = {}
         self.windows: dict[str, WindowColumn] = {}
+        self.batch_results: dict[BatchCode, Results] = {}
         self.newest: dict[Stream, Newest] = {}
         self.lags: dict[Stream, Lags] = {}
         self.quiet: dict[Rule, Quiet] = {}
@@ -169,6 +173,11 @@ class TaskState:
                 for owner in filter(None, owners):
                     owner.variables[column] = [other.seen for other in owners if other]
         return self._variables[name]
+
+    def results_of(self, call: FunctionCall) -> Results:
+        """Returns the results that all uses of this batch function share."""
+        assert isinstance(call.code, BatchCode)
+        return self.batch_results.setdefault(call.code, Results(call.code))
 
     def finder(self, stream: LookedUp, lookalikes: Count | None = None) -> Finder:
         return self._table_of(stream).finder(stream.match, lookalikes)

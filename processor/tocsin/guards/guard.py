@@ -1,5 +1,6 @@
 """This module has the checks that all kinds of plugins share."""
 
+import math
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,6 +70,22 @@ def result_of(value: Any, wanted: Type, length: int | None = None) -> Any:
     if type(number) in numbers and (type(number) is numbers[0] or abs(number) < 2**1000):
         return numbers[0](number)
     return value_of(value, wanted)
+
+
+def model_result(value: Any, wanted: Type) -> Any:
+    """Does the same as `result_of`, and allows what models give: NaN for NULL, and a truth value or a whole number as
+    any kind of number.
+    """
+    if type(value) is float and wanted is Type.DOUBLE:
+        return value
+    if isinstance(number := without_numpy(value), int | float):
+        if isinstance(number, float) and math.isnan(number):
+            return number if wanted.is_float else None
+        if wanted is Type.BOOLEAN and number in (0, 1):
+            return bool(number)
+        if wanted.is_number and (isinstance(number, bool) or (wanted.is_whole and not number % 1)):
+            value = int(number)
+    return result_of(value, wanted)
 
 
 def value_of(value: Any, wanted: Type) -> Any:

@@ -141,6 +141,8 @@ class Wording:
                 texts.insert(position, value)
         else:
             texts.insert(0, "*" if isinstance(operand, Constant) and operand.value is True else self(operand))
+        if isinstance(node, Window) and node.is_function:
+            return f"{node.name.lower()}({', '.join(texts)}){filter}"
         width = f" : {node.extent}" if isinstance(node, Window) else ""
         return f"{node.name}({'DISTINCT ' * distinct}{', '.join(texts)}{width}){filter}"
 

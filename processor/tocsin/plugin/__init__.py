@@ -2,7 +2,8 @@
 
 A plugin is a module with `@hookimpl` functions, which `Hooks` lists. They return an `Action` (what follows DO), a
 `SinkType` (where alerts go), a `Format` (how payloads are read and written), a `Function`, an `Aggregate`, or a `Mode`
-(how a watched query is sent). The docstring of each gives its contract.
+(how a watched query is sent). The docstring of each gives its contract. A function that is marked `@batch` or
+`@stateful` needs no hook.
 
 Plugin code runs in one of two places. The engine calls functions, aggregates, decoders, encoders and the pure half of
 actions. It does so on a worker's loop, on a backfill's own thread, and again after a crash and in backtests. So that
@@ -33,6 +34,7 @@ from tocsin.plugin._connect import CONNECT_TIMES, COUNTS, DELETE_MARKS
 from tocsin.plugin._convert import converter, from_text, unscaled_decimal
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
 from tocsin.plugin._decoded import Decoded, Unreadable
+from tocsin.plugin._decorators import batch, stateful
 from tocsin.plugin._delivery import Destination, Notice, Pager, RateLimit, Reject, Retry, Services, Sink, SinkType
 from tocsin.plugin._documents import DocumentReader, members
 from tocsin.plugin._firing import SEVERITIES, Capture, Firing, Status
@@ -144,6 +146,7 @@ __all__ = [
     "Unreadable",
     "Update",
     "Use",
+    "batch",
     "check_value",
     "converter",
     "did_you_mean",
@@ -165,6 +168,7 @@ __all__ = [
     "path_name",
     "quote",
     "show",
+    "stateful",
     "time_parser",
     "time_zone",
     "to_datetime",

@@ -45,6 +45,14 @@ class Function:
     """
     takes_collections: bool = False
     """Unless this is set, a plan that gives it a list or a map is refused before `bind` is asked."""
+    takes_batch: bool = False
+    """If this is set, the code takes and returns columns, as with `@batch`."""
+    state_version: int | None = None
+    """If this is set, the code takes its key's state first, as with `@stateful`."""
+
+    def __post_init__(self) -> None:
+        if self.takes_batch and (self.state_version is not None or self.takes_collections or self.takes_rationals):
+            raise TypeError("a batch function has no state, and takes no lists, maps or rationals")
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,15 +14,19 @@ def add_pair(paired: Paired, pipeline: Pipeline) -> None:
 
     A pair has a record exactly when a has one, so it shares a's sequence and needs no flag of its own.
     """
-    partner, program = paired.inputs[1], pipeline.program
+    partner = paired.inputs[1]
     named = zip(partner.column_ids, partner.columns, strict=True)
     fields = [StateField("present"), *(StateField(id, kind_of_value(c.value), c.null) for id, c in named)]
     with pipeline.operator(f"partner from {partner.title}", partner):
         column = pipeline.state.add(WordColumn(f"partner:{paired.name}", fields, pins_key=True), partner)
         pipeline.state.partners[paired] = column
-        values = [program.number(1), *pipeline.expressions.columns(partner)]
-        program.add(write_fields, pipeline.cursor, column.offset, column.fields, values)
+        store_partner(paired, column, pipeline.cursor, pipeline.expressions)
     define_pair(paired, column, pipeline.cursor, pipeline.expressions)
+
+
+def store_partner(paired: Paired, column: WordColumn, cursor: Cursor, expressions: Expressions) -> None:
+    values = [expressions.program.number(1), *expressions.columns(paired.inputs[1])]
+    expressions.program.add(write_fields, cursor, column.offset, column.fields, values)
 
 
 def define_pair(paired: Paired, column: WordColumn, cursor: Cursor, expressions: Expressions) -> None:

@@ -15,7 +15,7 @@ from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.basics import assign_new, invoke, packed
 from tocsin.engine.program.inputs import Input, value_at
-from tocsin.engine.program.program import Lazy
+from tocsin.engine.program.program import Lazy, Program, Value
 from tocsin.engine.program.steps import execute, python_step, step
 from tocsin.engine.program.values import BARE, OBJECT, TRUTH, Register, assign, boxed, made, put
 from tocsin.engine.state.key_index import AHEAD, Cursor, add, fetch_ahead, find, record_at, touch
@@ -69,13 +69,17 @@ class Reader:
         feed.time_now, feed.watermark_now, feed.present_now = pipeline.time, pipeline.watermark, pipeline.present
         feed.idled_to_now, feed.hashes = pipeline.idled_to, np.zeros(AHEAD, np.int64)
         self.columns: list[_FromColumn] = []
+        self.row_fields: dict[tuple[str, int], Value] = {}
+        """These are the roots' columns and the key's parts as the batch has them, before a turn has found its key."""
         self._batch: tuple[Any, ...] = ()
         # A stage that only passes records on has their keys in its table only where a group has put them there.
         stage = pipeline.stage
-        pipeline.key = Lazy(OBJECT, _read_key, feed, decode_key) if stage.only_passes_on else key_at(self._cursor)
+        key_of_row = Lazy(OBJECT, _read_key, feed, decode_key)
+        pipeline.key = key_of_row if stage.only_passes_on else key_at(self._cursor)
         keys = max((list(root.keys.values()) for root in stage.roots), key=len)
         for n, part in enumerate(keys):
             pipeline.expressions.fields[KEY, n] = KeyPart(pipeline.key, kind_of_value(part), n, len(keys) > 1)
+            self.row_fields[KEY, n] = KeyPart(key_of_row, kind_of_value(part), n, len(keys) > 1)
         if not stage.tick:
             for root in stage.roots:
                 self.define(root)
@@ -87,6 +91,7 @@ class Reader:
         for place in self._pipeline.state.plan.carried(root, self._pipeline.stage):
             column = _FromColumn(kind_of_value(root.columns[place].value), self._cursor)
             self.columns.append(column)
+            self.row_fields[root.name, place] = column
             fields[root.name, place] = fields[KEY, key_places.index(place)] if place in key_places else column
         is_direct = isinstance(root, Source) and not self._pipeline.stage.shuffled
         for rider in COORDINATE_RIDERS if is_direct else self._pipeline.state.plan.riders(root):
@@ -107,6 +112,11 @@ class Reader:
         self._batch = ()
         for input, _ in read:
             input.clear()
+
+    def flag_of_row(self, root: Stream, program: Program) -> Register:
+        """Adds, to another program, the step that says whether the row is a record of this root."""
+        roots = self._pipeline.stage.roots
+        return program.result(TRUTH, _is_of_root, self.feed, roots.index(root)) if roots[1:] else program.true
 
     def begin_turn(self) -> None:
         """Adds the steps that start a record's turn: they flag its root, find its key and check the caps."""

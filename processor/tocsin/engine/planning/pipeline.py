@@ -19,8 +19,10 @@ from tocsin.engine.windows.fold_windows import FoldWindow
 from tocsin.engine.windows.offsets import DelayLine, Earliest
 from tocsin.engine.windows.rings import RingColumn, fits_ring
 from tocsin.engine.windows.sliding import WindowColumn
+from tocsin.engine.windows.stateful import StatefulWindow
 from tocsin.engine.windows.tally_windows import TallyWindow
 from tocsin.engine.windows.window_input import WindowInput
+from tocsin.guards.states import StatefulCode
 from tocsin.language.model.expressions import Expression, Window
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Fold
@@ -134,9 +136,12 @@ class Pipeline:
         now, too_old = self.now(stream), []
         if window.timed:
             too_old = [state.outputs.counter(TOO_OLD), self.symptom("too_old", subject, stream)]
-        with self.operator(f"window {subject}", stream):
+        title = f"state of {window.name.lower()}(...) on {stream.title}" if window.is_function else f"window {subject}"
+        with self.operator(title, stream):
             column: WindowColumn
-            if isinstance(aggregate, Fold) and aggregate.fades:
+            if isinstance(aggregate, StatefulCode):
+                column = StatefulWindow(window, aggregate)
+            elif isinstance(aggregate, Fold) and aggregate.fades:
                 column = FadingWindow(window, aggregate)
             elif isinstance(aggregate, Fold):
                 column = RingColumn(window) if fits_ring(window) else FoldWindow(window, aggregate)

@@ -31,6 +31,7 @@ class _Again:
     def __init__(self, rule: Rule, state: TaskState) -> None:
         self._state, self._cursor, self._program = state, Cursor(), Program()
         self._expressions = expressions = Expressions(self._program)
+        expressions.batch_lookup = lambda call: state.results_of(call).unforeseen
         self._window: Callable[[str, Any], Any] = lambda *_: None
         program, argument, (first, *derived) = self._program, Register.of(OBJECT), recomputed(rule.stream)
         key, row = (Lazy(OBJECT, basics.item, argument, place) for place in (0, 1))

@@ -151,8 +151,9 @@ class Checkpoints:
         weights = written.copy()
         for column in self._sequences:
             firsts, starts, ends = column.spans(slots)
-            written += (ends - starts) * column.entries.width
-            weights += (ends - firsts) * column.entries.width
+            extra = column.extra_words(slots)
+            written += (ends - starts) * column.entries.width + extra
+            weights += (ends - firsts) * column.entries.width + extra
         for each, weight in (pair for found in packed.values() for pair in found):
             written[each.place] += len(each.value) // 8 + 1
             weights[each.place] += weight

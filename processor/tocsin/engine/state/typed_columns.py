@@ -120,6 +120,10 @@ class SequenceColumn(WordColumn):
 
     entries: Layout
 
+    def extra_words(self, slots: Array) -> Array | int:
+        """Returns how many words each key's large objects take, so that a checkpoint can keep its blocks small."""
+        return 0
+
     def spans(self, slots: Array) -> tuple[Array, Array, Array]:
         """Returns the positions of each key's first entry, of its first unsaved one, and of its end."""
         raise NotImplementedError

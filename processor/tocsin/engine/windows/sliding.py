@@ -83,7 +83,7 @@ class WindowCopy:
     def __init__(self, column: WindowColumn, slot: int) -> None:
         self._column, self._window, self._latest = column, column.window, column.latest[slot]
         self._record = np.zeros(column.offset + column.width, np.int64)
-        _copy(column.place(slot) - column.offset * 8, column.saved_parts, self._record)
+        copy_parts(column.place(slot) - column.offset * 8, column.saved_parts, self._record)
 
     def push(self, time: int, value: Any) -> Any:
         """Takes a record in, as the window itself would, and returns the aggregate."""
@@ -107,7 +107,7 @@ class WindowCopy:
 
 
 @kernel
-def _copy(record: Ints, parts: Many[Part], copy: Ints) -> None:
+def copy_parts(record: Ints, parts: Many[Part], copy: Ints) -> None:
     for n in range(len(parts)):
         offset, shape = parts[n].offset, parts[n].shape
         if parts[n].is_log:

@@ -18,6 +18,7 @@ from tocsin.plugin import HOUR, SECOND
 
 UNMEASURED = HOUR
 """This much is read for state that has no duration, such as a window of records."""
+_RECORDS_FOR_A_FUNCTION = 100
 
 
 class Reach(NamedTuple):
@@ -62,6 +63,7 @@ def _unmeasured(streams: dict[str, Stream], guess: int, what: Expression | Strea
     if isinstance(what, Window):
         # Records that come at a fixed pace tell how long a number of them takes.
         stream, records = streams[what.stream], what.reach + what.held_back
+        records = _RECORDS_FOR_A_FUNCTION if what.is_function else records
         if tumbling := tumbling_of(stream):
             return records * tumbling.periods.longest
         return float(records * stream.interval * SECOND) if stream.interval else guess

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from tocsin.guards.states import StatefulCode
 from tocsin.language import hints, limits
 from tocsin.language.check import collections, operators
 from tocsin.language.check.modifiers import Aggregated, filtered_by, shifted
@@ -256,7 +257,7 @@ class Checker:
     def _function(self, function: Function, call: tree.Call, depth: int) -> Expression:
         if call.operands is None or call.distinct or (call.width and not function.takes_width):
             raise TypeError("it is not an aggregate, so it takes no *, DISTINCT or window")
-        if call.offset or call.full or call.filter:
+        if call.offset or call.full or (call.filter and function.state_version is None):
             raise TypeError("it is not an aggregate, so it takes no OFFSET, FULL or FILTER")
         operands = [self._argument(operand, depth, function) for operand in call.operands]
         if function.takes_alike:
@@ -268,7 +269,14 @@ class Checker:
         _check_literals(function, operands, call)
         size = width or _TEXT_SIZE if type is Type.STRING else None
         name, stored = function.name.upper(), self.scope.catalog.stored_name(function)
-        return FunctionCall(type, tuple(operands), name, code, function.takes_null, size=size, stored_name=stored)
+        if not isinstance(code, StatefulCode):
+            return FunctionCall(type, tuple(operands), name, code, function.takes_null, size=size, stored_name=stored)
+        positions = range(len(operands))
+        values = _together(operands, positions, positions if function.takes_null else ())
+        kept = Window(
+            type, (values,), name, (False,), code, 1, False, *self.records, size=size, stored_name=f"{stored}()"
+        )
+        return self._filtered(kept, call, depth)
 
     def _window(self, aggregate: Aggregate, call: tree.Call, depth: int) -> Expression:
         if call.width is None or call.operands == ():
@@ -327,7 +335,8 @@ class Checker:
         first, others = value.type if values else None, [each.type for each in values[1:]]
         has_window = any(nodes_in(values, Window))
         bound = aggregate.bind(Operands(first, constants, call.distinct, self.signal, over, others, width, has_window))
-        return _together(values, aggregate) if aggregate.values[1:] else value, (call.distinct, *constants), bound
+        operand = _together(values, aggregate.values, aggregate.nullable) if aggregate.values[1:] else value
+        return operand, (call.distinct, *constants), bound
 
     def _constant_value(self, node: tree.Node) -> object:
         if (literal := self.scope.constant(node)) is None or isinstance(literal, Listed):
@@ -335,12 +344,12 @@ class Checker:
         return literal.value
 
 
-def _together(values: Sequence[Expression], aggregate: Aggregate) -> Arguments:
+def _together(values: Sequence[Expression], places: Sequence[int], may_be_null: Sequence[int]) -> Arguments:
     """Returns the operand of an aggregate of several values. Raises TypeError if the call lacks any."""
-    positions = tuple(aggregate.values)
+    positions = tuple(places)
     if len(values) < len(positions):
         raise TypeError(f"it takes at least {max(positions) + 1} arguments")
-    first, nullable = values[0], tuple(position in aggregate.nullable for position in positions)
+    first, nullable = values[0], tuple(position in may_be_null for position in positions)
     masked = any(value.masked for value in values)
     return Arguments(first.type, tuple(values), positions, nullable, length=len(values), size=first.size, mask=masked)
 

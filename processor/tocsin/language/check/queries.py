@@ -98,6 +98,9 @@ def _refuse_what_needs_a_stream(written: tree.Query, relation: Relation, scope: 
         if isinstance(node, tree.Reference) and node.name in scope.variables and not relation.has_variables:
             raise Mistake(node.place, f"?{node.name} is a VAR", f"write SELECT ?{node.name} FROM variables")
         name = node.name.text.upper() if isinstance(node, tree.Call) else ""
+        if name in catalog.functions and catalog.functions[name].state_version is not None:
+            hint = "call it in the plan, and INDEX the result"
+            raise Mistake(node.place, "a query sees rows as they stand, so it has no stateful functions", hint)
         if isinstance(node, tree.Call) and name in catalog.aggregates and name not in catalog.functions:
             if node.width:
                 hint = "drop the window, or compute it in the plan and INDEX the result"

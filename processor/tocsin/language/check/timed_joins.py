@@ -12,7 +12,15 @@ from tocsin.language.check.keys import Keys, are_events, can_be_key, check_keys,
 from tocsin.language.check.names import BOUNDS, Record, whole_record
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake
-from tocsin.language.model.expressions import Expression, FieldValue, VariableValue, Window, fingerprint, nodes_in
+from tocsin.language.model.expressions import (
+    Expression,
+    FieldValue,
+    FunctionCall,
+    VariableValue,
+    Window,
+    fingerprint,
+    nodes_in,
+)
 from tocsin.language.model.joins import Join
 from tocsin.language.model.relations import Inlet, NullKeys, Outlet, derived, field_like
 from tocsin.language.model.sources import Source
@@ -69,6 +77,8 @@ def with_where(record: Record, where: Expression | None) -> Record | None:
     """
     inlet = record.stream
     if not (where and isinstance(inlet, Inlet) and isinstance(inlet.outlet, Join)) or _has_state(where):
+        return None
+    if any(call.takes_batch for call in nodes_in([where], FunctionCall)):  # Pairs are a batch once they have left.
         return None
     records = fingerprint(inlet.records, where.fingerprint)
     return replace(record, stream=replace(inlet, outlet=replace(inlet.outlet, where=where), records=records))

@@ -7,6 +7,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeVar
 
+from tocsin.guards.batches import BatchCode
+from tocsin.guards.states import StatefulCode
 from tocsin.plugin import Fold, Sketch, Tally, Type, format_duration
 
 KEY = ""
@@ -195,6 +197,10 @@ class FunctionCall(Expression):
     code: Callable[..., Any]
     takes_null: bool
 
+    @property
+    def takes_batch(self) -> bool:
+        return isinstance(self.code, BatchCode)
+
     def _meaning(self) -> tuple[object, ...]:
         return "function", self.stored_name or self.name
 
@@ -216,11 +222,14 @@ class Arguments(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Window(Expression):
-    """A window aggregates its one operand over a key's last `width` records, or microseconds if it is `timed`."""
+    """A window aggregates its one operand over a key's last `width` records, or microseconds if it is `timed`.
+
+    The call of a stateful function is a window too, whose width is one record.
+    """
 
     name: str
     settings: tuple[Any, ...]
-    aggregate: Fold | Tally
+    aggregate: Fold | Tally | StatefulCode
     width: int
     timed: bool
     stream: str
@@ -263,6 +272,10 @@ class Window(Expression):
     def fades(self) -> bool:
         """Returns whether the width is a half-life. Values then lose weight, but never leave."""
         return isinstance(self.aggregate, Fold) and self.aggregate.fades
+
+    @property
+    def is_function(self) -> bool:
+        return isinstance(self.aggregate, StatefulCode)
 
     @property
     def empties(self) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from math import gcd, lcm
 from typing import TypeVar
 
-from tocsin.language.model.expressions import Expression, VariableValue, Window, nodes_in
+from tocsin.language.model.expressions import Expression, FunctionCall, VariableValue, Window, nodes_in
 from tocsin.language.model.joins import Join
 from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
@@ -106,6 +106,10 @@ class Stage:
     def windows(self) -> dict[str, Window]:
         """Returns the windows by fingerprint. One window serves all the expressions that ask for the same."""
         return {node.fingerprint: node for _, node in self._nodes() if isinstance(node, Window)}
+
+    @cached_property
+    def calls_batches(self) -> bool:
+        return any(isinstance(node, FunctionCall) and node.takes_batch for _, node in self._nodes())
 
     @cached_property
     def variable_users(self) -> dict[str, list[Stream]]:
