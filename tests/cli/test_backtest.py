@@ -1,7 +1,12 @@
+import os
+import subprocess
+import sys
+
 import fastavro
 import pytest
 
-from tests.support.command import objects, tocsin, write
+from tests.support.command import clean_environment, objects, tocsin, write
+from tests.support.reports import content
 
 PLAN = """
 DECLARE device STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s FILE 'data.csv' TIME ts
@@ -129,3 +134,15 @@ def test_check_lists_streams_types_and_modes(folder):
     assert "stream t: from s, keyed by device" in lines
     assert "twice DOUBLE" in lines
     assert "rule high on t: fires once an episode, and resolves; does ALERT, DUMP, SYSTEM" in lines
+
+
+@pytest.mark.parametrize("option", ["--json", "--pages"])
+def test_the_report_and_the_folder_are_written_whole_though_nobody_reads_stdout(folder, option):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "tocsin", "backtest", "plan.rql", option, "--report=r.html", "--out=out"]
+    done = subprocess.run(command, cwd=folder, env=clean_environment(), stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, b"pipe" in done.stderr.lower()) == (0, False)
+    assert content(folder / "r.html")["charts"]
+    assert len(objects((folder / "out/firings.jsonl").read_text())) == 2 and list(folder.glob("out/dumps/*/*.avro"))

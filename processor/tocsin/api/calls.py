@@ -20,6 +20,7 @@ def public(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _R
 
     @wraps(function)
     def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Returned:
+        __tracebackhide__ = True  # pytest then leaves this frame out.
         try:
             with called_from_python():
                 return function(*arguments, **keywords)

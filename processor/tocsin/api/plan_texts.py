@@ -1,6 +1,7 @@
 """A `PlanText` is a plan that can be checked again with other values for its LETs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from tocsin.common.errors import UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.check.plan import check
 from tocsin.language.model.expressions import Constant
+from tocsin.language.model.masks import Masker
 from tocsin.language.model.plan import Plan
 from tocsin.language.syntax.tree import Duration
 from tocsin.plugin import did_you_mean
@@ -44,7 +46,9 @@ class PlanText:
         for name in overrides:
             self.let(name)
         plan = self.as_written
-        return check(plan.text, plan.catalog, self.origin, overrides) if overrides else plan
+        if overrides:
+            return check(plan.text, plan.catalog, self.origin, overrides)
+        return replace(plan, masker=Masker())  # A replay may give it an app's secret, which the next one must not have.
 
     def trial(self, overrides: Mapping[str, str], inputs: "Mapping[str, Input]", config: Path | None) -> "Trial":
         """Returns the plan with its own files, and with those of the inputs that it declares."""

@@ -154,10 +154,8 @@ class _Layout:
 
     def fields(self, stream: Stream) -> dict[str, Field]:
         """Returns the record's fields, without those that only repeat a key field."""
-        keys, own = stream.keys, [*self._own, *stream.keys]
-        repeats = {c.name for c in stream.columns if c.name in keys and c.value.origin == keys[c.name].origin}
-        fields = (field for field in shown_fields(stream) if field.name not in repeats)
-        return {free_name(field.name, "record_", own, self._used): field for field in fields}
+        fields = (field for field in shown_fields(stream) if field.name not in stream.keys)
+        return {free_name(field.name, "record_", self._own, self._used): field for field in fields}
 
     def in_order(self, names: Collection[str]) -> list[str]:
         """Returns those of the names that are fields', with the keys first."""

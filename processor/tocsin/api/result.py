@@ -12,12 +12,13 @@ from typing import Any
 
 from tocsin.api import figure_tables, record_tables
 from tocsin.api.calls import logged_warnings, public
-from tocsin.api.table import Table
+from tocsin.api.table import Table, aligned
 from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.tables import totals_table
 from tocsin.backtest.history import QuietSummary
 from tocsin.backtest.report.of_backtest import backtest_report
 from tocsin.backtest.report.page import page_html, require_writable, write_page
+from tocsin.backtest.wording import counted
 from tocsin.bootstrap.registry import naming_plugins
 from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
@@ -28,6 +29,7 @@ from tocsin.plugin import Capture, did_you_mean
 MOST_REFUSED = 100_000
 _TOLD_OTHERWISE = ("tocsin.diagnostics.summary", "tocsin.backtest.history")
 """The warnings of these loggers are in the summary and the notes, with their final counts."""
+_AMONG_THE_SCORES = ("firings", "pages", "pages at night")
 _FRAME_STYLE = "width: 100%; height: 760px; border: 1px solid #8884; resize: vertical"
 
 
@@ -87,9 +89,9 @@ class Result:
         elif not self._backtest.history.extent:
             found.append("no record is in the range of start= and end=")
         if count := summary.dead_letters:
-            part = f"the first {MOST_REFUSED:,}" if count > MOST_REFUSED else "them"
+            part = f"the first {MOST_REFUSED:,}" if count > MOST_REFUSED else "each"
             example = f"; for one: {letters[0]['reason']}" if letters else ""
-            found.append(f"refused {count:,} of {summary.records:,} records, and result.refused lists {part}{example}")
+            found.append(f"refused {counted(count, 'record')}, and result.refused lists {part}{example}")
         found += [f"failures of the {plugin}: {count:,}" for plugin, count in summary.plugin_failures.items()]
         logged = (each for each in self._logged if each.levelno > logging.WARNING or each.name not in _TOLD_OTHERWISE)
         return list(dict.fromkeys([*found, *summary.warnings, *(each.getMessage() for each in logged)]))
@@ -102,8 +104,7 @@ class Result:
 
     def __repr__(self) -> str:
         table = totals_table(self._backtest, self._backtest.compared)
-        widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (table.header, *table.rows) if table.rows]
+        lines = aligned([table.header, *table.rows]) if table.rows else []
         return "\n".join([self._headline(), *lines, *(f"note: {note}" for note in self.notes)])
 
     @public
@@ -120,7 +121,9 @@ class Result:
         return f'<div><pre style="white-space: pre-wrap">{escape(headline)}</pre>{frame}</div>'
 
     def _headline(self) -> str:
-        counts = str(self._summary).rpartition("\n")[2]
+        summary = self._summary
+        faults = (f"; {what}: {n:,}" for what, n in summary.counts.items() if n and what not in _AMONG_THE_SCORES)
+        counts = f"read {counted(summary.records, 'record')} in {summary.seconds:.2f} s{''.join(faults)}"
         return "\n".join(
             [f"Backtest of {self._backtest.main.name}: {counts}", *(f"warning: {w}" for w in self.warnings)]
         )

@@ -1,6 +1,6 @@
 """A `Table` holds a part of a result, and hands it to pandas, Polars or Arrow."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from html import escape
@@ -73,10 +73,7 @@ class Table:
         return self._arrow[place].to_pylist(maps_as_pydicts="strict")
 
     def __repr__(self) -> str:
-        rows = self._cells()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, f"[{self._size()}]"])
+        return "\n".join([*aligned(self._cells()), f"[{self._size()}]"])
 
     def _repr_html_(self) -> str:
         head, *body = self._cells()
@@ -95,6 +92,12 @@ class Table:
         if len(self) > _ROWS_SHOWN:
             rows.insert(half, ["…"] * len(names))
         return [row + ["…"] * (len(self.columns) > len(names)) for row in (list(map(_cell, names)), *rows)]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Returns a line for each row, with the cells in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _cell(value: Any) -> str:

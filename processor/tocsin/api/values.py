@@ -25,8 +25,7 @@ Moment = str | datetime | date | timedelta
 """This is a time, or how long ago."""
 Length = str | timedelta
 
-_MOST_ITEMS = 1_000_000
-"""An endless iterable is cut here, which is past what a list or a sweep may have."""
+_MOST_ITEMS = 100_000
 
 
 def moment_text(value: Moment | None, name: str) -> str | None:
@@ -66,7 +65,9 @@ def items_of(values: Any, name: str) -> list[Any]:
     """Returns the items of a list, a range, an array or the like. Those of a set are put in a fixed order."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(_plain(values), Iterable):
         raise UsageError(f"{name} takes a list of values, and not {_described(values)}")
-    return sorted(values, key=str) if isinstance(values, AbstractSet) else list(islice(values, _MOST_ITEMS))
+    if len(items := list(islice(values, _MOST_ITEMS + 1))) > _MOST_ITEMS:
+        raise UsageError(f"{name} has over {_MOST_ITEMS:,} values")
+    return sorted(items, key=str) if isinstance(values, AbstractSet) else items
 
 
 def _scalar(value: Any, name: str, type: Type | None) -> str:
