@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 # Every command and worker imports this package, so a name's module is imported only when the name is first used.
 _MODULES = {
+    "App": "tocsin.api.app",
+    "Conflict": "tocsin.control.rules",
     "BacktestWarning": "tocsin.common.errors",
     "Plan": "tocsin.api.plan",
     "Result": "tocsin.api.result",
@@ -18,12 +20,14 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from tocsin.api.app import App as App
     from tocsin.api.plan import Plan as Plan
     from tocsin.api.result import Result as Result
     from tocsin.api.table import Table as Table
     from tocsin.common.errors import BacktestWarning as BacktestWarning
     from tocsin.common.errors import RunError as RunError
     from tocsin.common.errors import UsageError as UsageError
+    from tocsin.control.rules import Conflict as Conflict
     from tocsin.language.errors import PlanError as PlanError
 else:
     __all__ = list(_MODULES)

@@ -8,7 +8,6 @@ from contextlib import suppress
 from random import Random
 from threading import Lock
 from typing import NamedTuple
-from unittest.mock import patch
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, ResourceType
@@ -18,7 +17,6 @@ from tests.chaos.load import KEYS, PARTITIONS, STORED_RULES
 from tests.chaos.patience import wait_for
 from tests.chaos.replay import is_rescaled
 from tests.support import fragile
-from tocsin.bootstrap.registry import load_catalog
 from tocsin.rules import Rules
 
 WORKERS = 3
@@ -202,8 +200,7 @@ class Storm:
         self._configure_state({"segment.ms": "600000"})
 
     def change_rule(self, name, limit):
-        with patch("tocsin.rules.load_catalog", lambda: load_catalog([fragile])):  # Only the workers have it installed.
-            rules = Rules(self._app.kafka.address, self._app.name, actor="chaos")
+        rules = Rules(self._app.kafka.address, self._app.name, actor="chaos", plugins=[fragile])
         if name in self._installed and limit < 2:
             rules.archive(name)
             self._installed.remove(name)

@@ -12,7 +12,7 @@ from tests.support.command import clean_environment
 from tests.support.serving import Server
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
-from tocsin.alerts import Alerts
+from tocsin import App
 
 pytestmark = pytest.mark.long
 
@@ -63,8 +63,8 @@ def test_only_the_neglected_alert_reaches_the_manager_through_a_kill(app, hook):
         server.http.headers["authorization"] = f"Bearer {WRITE}"
         assert server.http.post("/api/alerts/ack", json={"id": ids["http"], "actor": "bob"}).json()["actor"] == "bob"
         assert asyncio.run(through_mcp(app, "--actor=cy", "acknowledge_alert", id=ids["mcp"]))["actor"] == "cy"
-        alerts = Alerts(app.kafka.address, app.name, actor="di")
-        assert not alerts.acknowledge(f"{app.name}/{ids['python']}")["duplicate"]
+        alerts = App(app.kafka.address, app.name, actor="di").alerts
+        assert not alerts.acknowledge(f"{app.name}/{ids['python']}").duplicate
         app.send([("ended", {"v": 0})])
         wait_for(lambda: ("ended", "resolved") in story(hook), "the end")
         app.await_deliveries()
@@ -86,7 +86,7 @@ def test_only_the_neglected_alert_reaches_the_manager_through_a_kill(app, hook):
         wait_for(lambda: all((key, "resolved") in story(hook) for key in keys), "the ends")
         app.await_deliveries()
         assert story(manager) == {("neglected", "firing"), ("neglected", "resolved")}
-        assert alerts.current()[0]["k"] == "muted"
+        assert alerts.list()[0]["k"] == "muted"
 
 
 @pytest.mark.timeout(300)
@@ -98,7 +98,7 @@ def test_replays_repeat_what_was_resolved_by_hand_in_each_stage(app, hook):
     worker = app.start("--instance", "a").ready()
     app.send((key, {"site": key.upper(), "v": 1}) for key in "abc")
     wait_for(lambda: len(hook.accepted) == 6, "the pages")
-    ids, alerts = [notice["id"] for notice in hook.accepted], Alerts(app.kafka.address, app.name, actor="ann")
+    ids, alerts = [notice["id"] for notice in hook.accepted], App(app.kafka.address, app.name, actor="ann").alerts
     for id in ids[1:]:
         alerts.resolve(id)
     wait_for(lambda: len(hook.accepted) == 11, "the ends")
@@ -138,7 +138,7 @@ def test_a_routed_group_escalates_unless_it_is_acknowledged_resolved_or_inhibite
         names = "acknowledged", "resolved", "inhibited", "neglected"
         app.send((f"{site}-{n}", {"site": site, "v": 1}) for site in names for n in range(4))
         wait_for(lambda: len(sites(hook, "firing")) == 3, "the pages")
-        paged, alerts = sites(hook, "firing"), Alerts(app.kafka.address, app.name, actor="ann")
+        paged, alerts = sites(hook, "firing"), App(app.kafka.address, app.name, actor="ann").alerts
         alerts.acknowledge(paged["acknowledged"]["id"])
         alerts.resolve(paged["resolved"]["id"])
         wait_for(lambda: manager.accepted and sites(hook, "resolved"), "the escalation")

@@ -8,12 +8,12 @@ import pytest
 
 from tests.support.driver import built_in
 from tests.support.waiting import wait_for
+from tocsin import App
 from tocsin.common.errors import UsageError
 from tocsin.control.silences import SilenceCommands
 from tocsin.kafka.logs.silences import Silence
 from tocsin.language.errors import PlanError
 from tocsin.plugin import DAY, HOUR, SECOND
-from tocsin.silences import Silences
 
 PLAN = """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
 RULE high ON s WHEN v = 1 DO ALERT 'hook'
@@ -122,7 +122,7 @@ def test_a_recurring_silence_holds_an_alert_until_its_window_is_over(app, hook):
     app.start()
     app.send([("a", {"v": 1})])
     wait_for(lambda: hook.accepted, "the first notice")
-    silences, zone = Silences(app.kafka.address, app.name), ZoneInfo("Asia/Kolkata")
+    silences, zone = App(app.kafka.address, app.name).silences, ZoneInfo("Asia/Kolkata")
     for wrong, message in [
         ({"every": "Sun 2-6"}, "is not a schedule"),
         ({"zone": "UTC", "duration": timedelta(hours=1)}, "a zone is for a recurring silence"),
@@ -141,7 +141,6 @@ def test_a_recurring_silence_holds_an_alert_until_its_window_is_over(app, hook):
     wait_for(lambda: len(hook.accepted) > 1, "the window to close")
     assert [(notice["key"]["k"], notice["status"]) for notice in hook.accepted] == [("a", "firing"), ("b", "firing")]
     [listed] = silences.current()
-    assert (listed["state"], listed["until"]) == ("pending", None)
-    assert datetime.fromisoformat(listed["window"]["until"]) == closes + timedelta(7)
+    assert (listed.state, listed.until, listed.window.until) == ("pending", None, closes + timedelta(7))
     assert every in app.command("silences", "list").output
-    assert silences.end(listed["id"])["state"] == "ended"
+    assert silences.end(listed.id).state == "ended"

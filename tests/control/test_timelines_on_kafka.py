@@ -7,7 +7,7 @@ import pytest
 from tests.control.test_alerts_on_kafka import SOURCE, through_mcp
 from tests.support.serving import Server
 from tests.support.waiting import wait_for
-from tocsin.alerts import Alerts
+from tocsin import App
 
 pytestmark = pytest.mark.long
 
@@ -44,7 +44,7 @@ def test_a_timeline_tells_the_whole_story_once_through_a_kill(app, hook):
     hook.answers.append((503, {}))
     app.command("silences", "end", silence["id"])
     await_event("its start was sent to hook")
-    alerts = Alerts(app.kafka.address, app.name, actor="ann")
+    alerts = App(app.kafka.address, app.name, actor="ann").alerts
     alerts.acknowledge(id)
     handling = "SELECT handling FROM alerts WHERE k = 'a'"
     wait_for(lambda: server.rows(handling) == [("acknowledged by ann",)], "the acknowledgement")
@@ -70,7 +70,7 @@ def test_a_timeline_tells_the_whole_story_once_through_a_kill(app, hook):
     assert story(rows["b"]["id"])[-1] == "its group's start was sent to hook"
     printed = app.command("alerts", "timeline", id[:8]).output.splitlines()
     assert (printed[0], len(printed)) == (f"high for k=a, episode {id}", 11)
-    assert asyncio.run(through_mcp(app, "--read-only", "alert_timeline", id=id)) == alerts.timeline(id)
+    assert asyncio.run(through_mcp(app, "--read-only", "alert_timeline", id=id)) == alerts.timeline(id).json
     assert server.http.get("/api/alerts/timeline", params={"id": "0" * 32}).status_code == 404
     why = asyncio.run(through_mcp(app, "--read-only", "explain_rule", rule="high", key={"k": "b"}))
     assert (why["outcome"], why["exact"], why["when"][0]["values"]) == ("did not fire", True, {"v": 3})

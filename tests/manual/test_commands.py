@@ -40,7 +40,7 @@ def test_the_commands_run_and_print_what_is_shown(app, kafka):
 
     def here(text):
         text = text.replace("127.0.0.1:9092", kafka.address).replace(":8460", f":{server and server.port}")
-        return re.sub(r'(?<=APP=)fleet|(?<=app=")fleet', app.name, text)
+        return re.sub(r'(?<=APP=)fleet|(?<=name=")fleet', app.name, text)
 
     for line, shown in shell_commands([each for each in PAGES if each not in ELSEWHERE]):
         line = here(line)

@@ -3,18 +3,25 @@
 import json
 import random
 from collections import Counter
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from itertools import count
 from threading import Thread
 from types import SimpleNamespace
 
 import duckdb
+import numpy as np
 import pytest
 
+from tests.support.driver import built_in
 from tests.support.queried import Queried, changed
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.common.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Function, hookimpl
 from tocsin.server.queries import hub
+from tocsin.server.queries.hub import Hub
+from tocsin.server.queries.listeners import Limits
 from tocsin.server.queries.state import AppState
 
 TRADES = """
@@ -269,3 +276,25 @@ def test_open_hopping_windows_count_their_flushed_periods_and_must_pass_having()
     assert app.commit((2, 183, "y")).rows("SELECT site, n, window_start FROM recent") == [
         ("x", 4, "1970-01-01T00:01:00Z")
     ]
+
+
+def test_a_querys_values_are_never_read_as_code():
+    def found(condition, **values):
+        hub = Hub(built_in(), Limits(), values)
+        hub.install(app.hub.state, {})
+        return [row["k"] for row in hub.answer(f"SELECT k FROM latest WHERE {condition}")["rows"]]
+
+    sly = "a' OR TRUE OR k = '"
+    plan = "LET N = 1 VAR V = 0 DECLARE k STRING KEY, v DECIMAL, t TIMESTAMP STREAM s TOPIC 'in' INDEX latest ON s"
+    app = Queried(plan).commit(("a", Decimal("0.1"), 0), ("b", Decimal(2), 86_400), (sly, None, None))
+    assert found("k = ?x", x=sly) == [sly]
+    assert found("k IN ?x", x={"b", "c"}) == found("v IN ?x", x=np.array([2, 3])) == ["b"]
+    assert found("k IN ?x", x=[]) == found("k = ?x", x=None) == []
+    assert found("v = ?x", x=0.1) == found("v = ?x", x=Decimal("0.10")) == found("v < ?N") == ["a"]
+    assert found("v < ?N AND v > ?V", N=3, V=np.float64(1)) == ["b"]
+    assert found("t = ?x", x=datetime(1970, 1, 2, tzinfo=UTC)) == found("t >= ?x", x=date(1970, 1, 2)) == ["b"]
+    assert found("v = ?x", x=timedelta(seconds=2)) == ["b"]
+    assert found("TRUE LIMIT ?x", x=1) == ["a"]
+    for wrong in (float("nan"), 2**64, b"a", {}, datetime(2030, 1, 1), [1, "a"], [[1]], "\ud800", count()):
+        with pytest.raises(PlanError, match=r"the value of \?x can't be used"):
+            found("k = ?x", x=wrong)

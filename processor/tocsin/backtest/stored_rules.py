@@ -1,7 +1,7 @@
 """A dry run shows what a stored rule would have fired over an app's history."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tocsin.backtest.history import Period, Progress, Trial
@@ -52,7 +52,7 @@ class DryRunner:
     """
 
     connect: Callable[[], RuleCommands]
-    registry: Registry
+    registry: Registry = field(repr=False)
     summary: Summary
     progress: Progress | None = None
     processes: int | None = None

@@ -60,16 +60,3 @@ def parse_beginning(text: str) -> Literal["start", "end"] | int:
         case "start" | "end" as word:
             return word
     return parse_moment(text, "--from")
-
-
-def parse_silence(
-    length: str | None, until: str | None, starts: str | None, names: tuple[str, str, str], is_recurring: bool
-) -> dict[str, int | None]:
-    """Returns the times among the keyword arguments of `SilenceCommands.add`."""
-    if (length is None) == (until is None) and not (is_recurring and length is None):
-        raise UsageError(f"say how long: give either {names[0]} or {names[1]}")
-    return {
-        "length": None if length is None else parse_length(length, names[0]),
-        "until": None if until is None else parse_date(until, names[1]),
-        "starts": None if starts is None else parse_date(starts, names[2]),
-    }

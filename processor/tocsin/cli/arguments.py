@@ -1,6 +1,7 @@
 """Declares the arguments that several commands take, and reads --input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -11,10 +12,12 @@ from typer import Argument, Option, Typer
 from tocsin.api.inputs import declared_names, plan_files, require_declared
 from tocsin.bootstrap.plans import Configured, file_set
 from tocsin.bootstrap.settings import load_settings
+from tocsin.common.arguments import called_from_shell
 from tocsin.common.errors import UsageError
 from tocsin.language.model.plan import Plan
 
 if TYPE_CHECKING:
+    from tocsin.api.app import App
     from tocsin.files.inputs.parts.file_set import FileSet
     from tocsin.files.inputs.tables import Files
 
@@ -59,7 +62,30 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     def run(*, brokers: Brokers = None, app: AppName = None, config: Config = None, **own: Any) -> None:
         command(load_settings(config, brokers=brokers, app=app), **own)
 
-    # Typer reads the options from the signature: the command's own but `settings`, and then those above but `own`.
+    return _with_options_of(command, run)
+
+
+def with_app(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the same options, and passes the command the `App`. That takes the command's `actor`, if it has one."""
+
+    def run(*, brokers: Brokers = None, app: AppName = None, config: Config = None, **own: Any) -> None:
+        with opened_app(brokers, app, config, own.get("actor")) as opened:
+            command(opened, **own)
+
+    return _with_options_of(command, run)
+
+
+@contextmanager
+def opened_app(brokers: str | None, name: str | None, config: Path | None, actor: str | None = None) -> Iterator["App"]:
+    """Yields an `App` whose errors name flags. It connects late, so that a wrong argument needs no broker."""
+    from tocsin.api.app import App
+
+    with called_from_shell():
+        yield App(brokers, name, config=config, actor=actor, lazy=True)
+
+
+def _with_options_of(command: Callable[..., None], run: Callable[..., None]) -> Callable[..., None]:
+    # Typer reads the options from the signature: the command's own but the first, and then those of `run` but `own`.
     parameters = [*signature(command).parameters.values(), *signature(run).parameters.values()][1:-1]
     wraps(command)(run)
     vars(run)["__signature__"] = Signature(parameters)

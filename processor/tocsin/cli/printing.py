@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tocsin.common.errors import UsageError
-from tocsin.plugin import SECOND, Firing, format_time, show
+from tocsin.plugin import SECOND, Firing, format_time, from_datetime, show
 
 if TYPE_CHECKING:
     from tocsin.diagnostics.summary import Summary
@@ -139,9 +139,9 @@ def print_list(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: s
         print_note(if_empty)
 
 
-def to_the_second(time: int) -> str:
+def to_the_second(time: int | datetime) -> str:
     """Formats a time without its fraction of a second."""
-    return format_time(time // SECOND * SECOND)
+    return format_time((from_datetime(time) if isinstance(time, datetime) else time) // SECOND * SECOND)
 
 
 @contextmanager

@@ -1,18 +1,28 @@
 """Messages name an argument as the caller knows it: as a flag on the command line, and as a keyword in Python."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-_IN_PYTHON = ContextVar("in_python", default=False)
-_KEYWORDS = {"--from": "start", "--to": "end", "--input": "inputs"}
+_IN_PYTHON = ContextVar[bool | None]("in_python", default=None)
+"""The outermost caller decides, since a command calls the Python API."""
+_KEYWORDS = {"--from": "start", "--to": "end", "--input": "inputs", "--for": "duration", "--plugin": "plugins"}
 """Any other flag has a keyword of its own name."""
 
 
+def called_from_python() -> AbstractContextManager[None]:
+    """Has `argument` name keywords within this block, in this thread."""
+    return _called_from(in_python=True)
+
+
+def called_from_shell() -> AbstractContextManager[None]:
+    """Has `argument` name flags within this block, also inside the Python API."""
+    return _called_from(in_python=False)
+
+
 @contextmanager
-def called_from_python() -> Iterator[None]:
-    """Has `argument` name keywords within this block, in this thread. It is also a decorator."""
-    token = _IN_PYTHON.set(True)
+def _called_from(in_python: bool) -> Iterator[None]:
+    token = _IN_PYTHON.set(in_python if (outer := _IN_PYTHON.get()) is None else outer)
     try:
         yield
     finally:

@@ -117,6 +117,12 @@ class SilenceCommands:
         return with_retries(self._log.catch_up).silences[silence.id]
 
 
+def require_length(length: object, until: object, names: tuple[str, str], is_recurring: bool) -> None:
+    """Raises UsageError unless just one of the two is given, or neither for a recurring silence. They have `names`."""
+    if (length is None) == (until is None) and not (is_recurring and length is None):
+        raise UsageError(f"say how long: give either {names[0]} or {names[1]}")
+
+
 def _schedule(every: str | None, zone: str | None) -> tuple[str | None, str | None]:
     """Returns the schedule and its zone as they are stored."""
     if every is None:

@@ -1,22 +1,22 @@
 """`tocsin firings` prints an app's topic of firings."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, with_settings
+from tocsin.cli.arguments import AsJson, with_app
+
+if TYPE_CHECKING:
+    from tocsin.api.app import App
 
 
-@with_settings
+@with_app
 def firings(
-    settings: Settings,
+    app: "App",
     follow: Annotated[bool, Option("--follow", help="Keep printing new ones.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print an app's committed firings."""
-    from tocsin.kafka.records.listings import read_firings
-
-    for found in read_firings(*settings.open_app(), follow):
+    for found in app.read_firings(follow):
         printing.print_firings(found, as_json)

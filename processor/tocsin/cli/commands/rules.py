@@ -2,24 +2,21 @@
 
 import sys
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from typer import Argument, Option
 
-from tocsin.bootstrap.registry import load_catalog
-from tocsin.bootstrap.settings import Settings
-from tocsin.bootstrap.users import login
 from tocsin.cli import printing
-from tocsin.cli.arguments import Actor, AsJson, group, with_settings
+from tocsin.cli.arguments import Actor, AsJson, group, with_app
 from tocsin.common.errors import UsageError
 from tocsin.language import limits
-from tocsin.plugin import Firing
+from tocsin.plugin import Firing, parse_time
 
 if TYPE_CHECKING:
-    from tocsin.control.rules import Outcome, RuleCommands
-    from tocsin.kafka.logs.rules import RuleChange
+    from tocsin.api.app import App
+    from tocsin.api.rules import RuleVersion
+    from tocsin.control.rules import Outcome
 
 commands = group("rules", "Change rules while an app runs.")
 
@@ -41,9 +38,9 @@ Change = Literal["install", "update"]
 
 
 @commands.command()
-@with_settings
+@with_app
 def install(
-    settings: Settings,
+    app: "App",
     text: Text,
     warm_up: WarmUp = None,
     dry_run: DryRun = False,
@@ -55,15 +52,15 @@ def install(
     """Store a new rule. It judges every record that is published once this returns."""
     text, noted = _read(text, dry_run, since), _parse(provenance)
     if dry_run:
-        _dry_run(settings, "install", text, None, since, as_json)
+        _dry_run(app, "install", text, None, since, as_json)
     else:
-        _report(_open(settings).install(text, actor or login(), noted, _warm_up(warm_up)), as_json)
+        _report(app.rules.install(text, noted, warm_up), as_json)
 
 
 @commands.command()
-@with_settings
+@with_app
 def update(
-    settings: Settings,
+    app: "App",
     text: Text,
     expected_version: Expected = None,
     warm_up: WarmUp = None,
@@ -76,15 +73,15 @@ def update(
     """Store the next version of a rule."""
     text, noted = _read(text, dry_run, since), _parse(provenance)
     if dry_run:
-        _dry_run(settings, "update", text, expected_version, since, as_json)
+        _dry_run(app, "update", text, expected_version, since, as_json)
     else:
-        _report(_open(settings).update(text, expected_version, actor or login(), noted, _warm_up(warm_up)), as_json)
+        _report(app.rules.update(text, expected_version, noted, warm_up), as_json)
 
 
 @commands.command()
-@with_settings
+@with_app
 def rollback(
-    settings: Settings,
+    app: "App",
     name: Name,
     to: Annotated[int, Option(metavar="N", help="The version whose text it is to have again.")],
     expected_version: Expected = None,
@@ -92,13 +89,13 @@ def rollback(
     as_json: AsJson = False,
 ) -> None:
     """Store an earlier version of a rule as its next one."""
-    _report(_open(settings).rollback(name, to, expected_version, actor or login()), as_json)
+    _report(app.rules.rollback(name, to, expected_version), as_json)
 
 
 @commands.command()
-@with_settings
+@with_app
 def archive(
-    settings: Settings,
+    app: "App",
     name: Name,
     expected_version: Expected = None,
     reason: Annotated[str | None, Option(metavar="TEXT", help="For the rule's history.")] = None,
@@ -106,16 +103,14 @@ def archive(
     as_json: AsJson = False,
 ) -> None:
     """Stop a rule, clear its state and resolve its alerts."""
-    _report(_open(settings).archive(name, expected_version, actor or login(), reason), as_json)
+    _report(app.rules.archive(name, expected_version, reason), as_json)
 
 
 @commands.command()
-@with_settings
-def replay(
-    settings: Settings, name: Name, since: ReplaySince = None, actor: Actor = None, as_json: AsJson = False
-) -> None:
+@with_app
+def replay(app: "App", name: Name, since: ReplaySince = None, actor: Actor = None, as_json: AsJson = False) -> None:
     """Have the workers warm a rule's windows again. A new or changed rule is warmed without this."""
-    outcome = _open(settings).replay(name, actor or login(), _since(since))
+    outcome = app.rules.replay(name, since)
     if outcome.duplicate:
         words = f"a warming of {name} has been asked for already; with --since it is warmed again"
     else:
@@ -124,52 +119,32 @@ def replay(
 
 
 @commands.command("list")
-@with_settings
-def list_rules(settings: Settings, as_json: AsJson = False) -> None:
+@with_app
+def list_rules(app: "App", as_json: AsJson = False) -> None:
     """Print the latest version of each stored rule."""
-    _print(_open(settings).current(), as_json)
+    _print(app.rules.current(), as_json)
 
 
 @commands.command()
-@with_settings
-def history(settings: Settings, name: Name, as_json: AsJson = False) -> None:
+@with_app
+def history(app: "App", name: Name, as_json: AsJson = False) -> None:
     """Print every version of a rule."""
-    _print(_open(settings).history(name), as_json)
+    _print(app.rules.history(name), as_json)
 
 
-def _open(settings: Settings) -> "RuleCommands":
-    from tocsin.control.rules import RuleCommands
-
-    return RuleCommands(*settings.open_app(), load_catalog())
-
-
-def _since(text: str | None) -> int | None:
-    from tocsin.backtest.times import parse_moment
-
-    return None if text is None else parse_moment(text, "--since")
-
-
-def _warm_up(text: str | None) -> int | None:
-    from tocsin.backtest.times import parse_warm_up
-
-    return parse_warm_up(text, "--warm-up")
-
-
-def _dry_run(
-    settings: Settings, kind: Change, text: str, version: int | None, since: str | None, as_json: bool
-) -> None:
+def _dry_run(app: "App", kind: Change, text: str, version: int | None, since: str | None, as_json: bool) -> None:
     """Prints what a change would have fired. `version` is the one that the rule is expected to be at."""
-    from tocsin.backtest.stored_rules import DryRunner
+    from tocsin.api.app_times import since_of
+    from tocsin.api.rules import dry_runner
     from tocsin.cli.progress import progress_bar
 
     def show(firings: list[Firing]) -> None:
         bar.clear()
         printing.print_firings(firings, as_json)
 
-    start = _since(since)
+    start = since_of(since)
     with printing.summarised() as summary, progress_bar() as bar:
-        trials = DryRunner(partial(_open, settings), settings.registry, summary, bar)
-        found = trials.dry_run(text, start, show, kind, version)
+        found = dry_runner(app.rules, summary, bar).dry_run(text, start, show, kind, version)
     printing.print_note(f"{found}; nothing is stored")
 
 
@@ -192,13 +167,16 @@ def _report(outcome: "Outcome", as_json: bool) -> None:
     printing.print_result(as_json, asdict(outcome), f"{outcome.rule} is at version {outcome.version}{already}")
 
 
-def _print(changes: "list[RuleChange]", as_json: bool) -> None:
+def _print(versions: "list[RuleVersion]", as_json: bool) -> None:
     if as_json:
-        printing.print_json(change.to_json() for change in changes)
+        printing.print_json(versions)
         return
     rows = []
-    for change in changes:
-        time, words = printing.to_the_second(change.time), " ".join((change.reason or change.text).split())
-        rows.append([change.name, str(change.rule_version), change.kind, time, change.actor, words])
+    for each in versions:
+        time, words = (
+            printing.to_the_second(parse_time(each["time"])),
+            " ".join((each["reason"] or each["text"]).split()),
+        )
+        rows.append([each["rule"], str(each["version"]), each["change"], time, each["actor"], words])
     header = ["rule", "version", "change", "time", "actor", "text or reason"]
     printing.print_list(header, rows, "there are no stored rules")

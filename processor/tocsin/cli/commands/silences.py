@@ -4,25 +4,21 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from tocsin.bootstrap.registry import load_catalog
-from tocsin.bootstrap.settings import Settings
-from tocsin.bootstrap.users import login
 from tocsin.cli import printing
-from tocsin.cli.arguments import Actor, AsJson, group, with_settings
+from tocsin.cli.arguments import Actor, AsJson, group, with_app
 from tocsin.cli.printing import to_the_second
-from tocsin.common.clock import wall
 
 if TYPE_CHECKING:
-    from tocsin.control.silences import SilenceCommands
-    from tocsin.kafka.logs.silences import Silence
+    from tocsin.api.app import App
+    from tocsin.api.silences import Silence
 
 commands = group("silences", "Mute alerts for a time.")
 
 
 @commands.command()
-@with_settings
+@with_app
 def add(
-    settings: Settings,
+    app: "App",
     reason: Annotated[str, Option(metavar="TEXT", help="Why, for whoever reads the list.")],
     rule: Annotated[str | None, Option(metavar="NAME", help="Mute only this rule.")] = None,
     where: Annotated[
@@ -39,67 +35,59 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Mute a rule, or the keys that match a condition. Alerts that are still open at its end are sent then."""
-    from tocsin.backtest.times import parse_silence
-
-    times = parse_silence(length, until, starts, ("--for", "--until", "--from"), every is not None)
-    silences = _open(settings)
-    silence = silences.add(rule, where, reason, actor or login(), every=every, zone=zone, **times)
-    covered = ", ".join(silences.covered(rule, where)) or "no rule yet"
+    silence = app.silences.add(
+        reason, rule=rule, where=where, duration=length, until=until, start=starts, every=every, zone=zone
+    )
+    covered = ", ".join(app.silences.covered(rule=rule, where=where)) or "no rule yet"
     last = f"to {to_the_second(silence.until)}" if silence.until else "until it is ended"
-    words = f"lasts from {to_the_second(silence.starts or silence.time)} {last}, for {covered}"
-    if window := silence.window(silence.time):
-        words += f". It mutes every {_schedule(silence)}, first from {' to '.join(map(to_the_second, window))}"
+    words = f"lasts from {to_the_second(silence.starts)} {last}, for {covered}"
+    if window := silence.window:
+        first = f"{to_the_second(window.starts)} to {to_the_second(window.until)}"
+        words += f". It mutes every {_schedule(silence)}, first from {first}"
     _report(silence, words, as_json)
 
 
 @commands.command()
-@with_settings
+@with_app
 def end(
-    settings: Settings,
+    app: "App",
     id: Annotated[str, Argument(metavar="ID", help="As the list shows it.")],
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
     """End a silence early."""
-    silence = _open(settings).end(id, actor or login())
-    _report(silence, f"ended at {to_the_second(silence.ended or silence.until or wall())}", as_json)
+    silence = app.silences.end(id)
+    _report(silence, f"ended at {to_the_second(silence.ended or silence.until or silence.starts)}", as_json)
 
 
 @commands.command("list")
-@with_settings
+@with_app
 def list_silences(
-    settings: Settings,
+    app: "App",
     over_too: Annotated[bool, Option("--all", help="Also those that are over.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the silences that are active or yet to start."""
-    stored, now = _open(settings), wall()
-    listed = stored.listed(over_too)
+    silences = app.silences.current(over_too)
     if as_json:
-        printing.print_json(listed)
+        printing.print_json(silence.json for silence in silences)
         return
     rows = []
-    for each in stored.current(over_too):
+    for each in silences:
         last = each.ended or each.until
-        times = to_the_second(each.starts or each.time), to_the_second(last) if last else "", _schedule(each)
+        times = to_the_second(each.starts), to_the_second(last) if last else "", _schedule(each)
         condition = " ".join((each.where or "").split())
-        rows.append([each.id, each.state(now), *times, each.rule or "(any)", condition, each.actor, each.reason])
+        rows.append([each.id, each.state, *times, each.rule or "(any)", condition, each.actor, each.reason])
     header = ["id", "state", "from", "until", "every", "rule", "where", "actor", "reason"]
     printing.print_list(header, rows, "there are no silences")
-    for silence in listed:
-        if "fault" in silence:
-            printing.print_note(f"the silence {silence['id']} mutes nothing: {silence['fault']}")
+    for silence in silences:
+        if silence.fault:
+            printing.print_note(f"the silence {silence.id} mutes nothing: {silence.fault}")
 
 
 def _schedule(silence: "Silence") -> str:
     return f"{silence.every} ({silence.zone})" if silence.every else ""
 
 
-def _open(settings: Settings) -> "SilenceCommands":
-    from tocsin.control.silences import SilenceCommands
-
-    return SilenceCommands(*settings.open_app(), load_catalog())
-
-
 def _report(silence: "Silence", words: str, as_json: bool) -> None:
-    printing.print_result(as_json, silence.to_json(wall()), f"the silence {silence.id} {words}")
+    printing.print_result(as_json, silence.json, f"the silence {silence.id} {words}")

@@ -1,16 +1,18 @@
 """`tocsin status` prints how each of an app's partitions is doing."""
 
-from tocsin.bootstrap.settings import Settings
+from typing import TYPE_CHECKING
+
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, with_settings
+from tocsin.cli.arguments import AsJson, with_app
+
+if TYPE_CHECKING:
+    from tocsin.api.app import App
 
 
-@with_settings
-def status(settings: Settings, as_json: AsJson = False) -> None:
+@with_app
+def status(app: "App", as_json: AsJson = False) -> None:
     """Show each partition's owner, lag and waiting deliveries."""
-    from tocsin.operations.status import status_of
-
-    found = status_of(*settings.open_app())
+    found = app.status()
     if as_json:
         printing.print_json([found])
         return

@@ -50,6 +50,8 @@ def _duration(length: timedelta) -> tree.Duration:
 
 def _constant(scope: Scope, value: object) -> Constant:
     match value := without_numpy(value):
+        case datetime(tzinfo=None):  # It may be in UTC, or come from `datetime.now()`.
+            raise ValueError(f"{value} has no zone: use .replace(tzinfo=UTC) or the like")
         case datetime():
             return constant(from_datetime(value), Type.TIMESTAMP)
         case date():

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tocsin.common.clock import wall
@@ -30,7 +30,7 @@ class Answerer:
     cluster: Cluster
     names: Names
     catalog: Catalog
-    registry: Registry
+    registry: Registry = field(repr=False)
     max_rows: int = sys.maxsize
 
     def __post_init__(self) -> None:

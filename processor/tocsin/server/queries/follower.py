@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException, Message, TopicPartition
 
+from tocsin.common.arguments import argument
 from tocsin.common.clock import Every, wall
 from tocsin.common.errors import RunError
 from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
@@ -16,7 +17,6 @@ from tocsin.kafka.client.reading import fetch, reached, tp_of
 from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.check.given_values import Values
@@ -63,7 +63,7 @@ class Follower:
         self._history = with_retries(DeploymentLog(cluster, names).catch_up)
         self.fingerprint, self.outdated = self._history.fingerprint, False
         self._rescalings = self._history.rescalings
-        self.state = state = _state_of(self._history, catalog)
+        self.state = state = state_of(self._history, catalog)
         self.needs = None if only_for is None else needs_of(state.check(only_for, values))
         wanted = [self.needs.relation] if self.needs else list(state.rows)
         self._wanted_tables = list(self.needs.tables if self.needs else state.tables)
@@ -199,20 +199,14 @@ class Follower:
 
     def _firing_changes(self, messages: list[Message]) -> Iterator[Changes]:
         """Yields firings in steps, so that a listener sees each before later ones push it out."""
-        firings = self.state.relations.firings
+        relations = self.state.relations
         for start in range(0, len(messages), FIRINGS_KEPT):
-            rows: RowChanges = {}
-            for message in messages[start : start + FIRINGS_KEPT]:
-                firing, listed, effects = decode_firing(message.value() or b"")
-                if listed:
-                    reason = firing.reason or ("SHADOW: nothing was sent" if firing.is_shadow else None)
-                    own = firing.status, reason, firing.episode, message.timestamp()[1] * MILLISECOND, firing.is_shadow
-                    rows[firing.id] = firings.row(firing, [effect.payload for effect in effects], firing.time, *own)
+            rows: RowChanges = dict(filter(None, map(relations.firing_row, messages[start : start + FIRINGS_KEPT])))
             self._firings |= dict.fromkeys(rows)
             for id in list(self._firings)[:-FIRINGS_KEPT]:
                 del self._firings[id]
                 rows[id] = None
-            yield Changes({firings.name: rows})
+            yield Changes({relations.firings.name: rows})
 
     def _fetch(self) -> list[Message]:
         try:
@@ -271,11 +265,13 @@ class Follower:
         return done | {(each["topic"], each["partition"]): each["offset"] for each in added}
 
 
-def _state_of(history: DeploymentLog, catalog: Catalog) -> AppState:
+def state_of(history: DeploymentLog, catalog: Catalog) -> AppState:
+    """Returns an empty state for the app's present plan. Raises RunError if that can't be had."""
     if not history.number:
         raise RunError(f"the app {history.names.app} has no plan yet: start it with tocsin run")
     try:
         return AppState(history.plan(catalog))
     except PlanError as error:
-        reason = error.mistakes[0].message
-        raise RunError(f"the app's plan doesn't check here ({reason}): install the workers' plugins") from None
+        reason, keyword = error.mistakes[0].message, argument("--plugin")
+        remedy = f"install the workers' plugins, or give them with {keyword}"
+        raise RunError(f"the app's plan doesn't check here ({reason}): {remedy}") from None

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 import msgspec
+from confluent_kafka import Message
 
 from tocsin.control.alert_episodes import alert_severity, alerts_of_key
 from tocsin.delivery.correlation.effects import group_values
@@ -15,6 +16,7 @@ from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.operators.entries import Entries, in_columns
 from tocsin.engine.rules.firing import EPISODE_COLUMN
 from tocsin.engine.state.blocks import ENTRIES, START
+from tocsin.kafka.records.messages import decode_firing
 from tocsin.language.model.expressions import Expression, FieldValue, VariableValue, Window, fingerprint
 from tocsin.language.model.masks import Masker, shown_stream
 from tocsin.language.model.plan import Plan
@@ -22,7 +24,7 @@ from tocsin.language.model.queries import QueryStep, Relation
 from tocsin.language.model.relations import Index, Inlet, Outlet, Sessions, held_by
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Column, Select, Stream
-from tocsin.plugin import Field, Firing, Type, from_text, show
+from tocsin.plugin import MILLISECOND, Field, Firing, Type, from_text, show
 
 ENTRY_TIME = "entry_time"
 FIRINGS_KEPT = 1_000
@@ -71,6 +73,15 @@ class Relations:
         self.key_names = {alerts: self.alerts.key_names, firings: self.firings.key_names}
         """By relation, the columns of the key's fields whose own names are taken there."""
         self.by_name |= {f"@{n}": self.by_name[name] for name, n in self.kinds.items() if n == name.lstrip("@")}
+
+    def firing_row(self, message: Message) -> tuple[str, Row] | None:
+        """Returns the id and the row of the firing in a message of `<app>.firings`, or None if it isn't listed."""
+        firing, listed, effects = decode_firing(message.value() or b"")
+        if not listed:
+            return None
+        reason = firing.reason or ("SHADOW: nothing was sent" if firing.is_shadow else None)
+        own = firing.status, reason, firing.episode, message.timestamp()[1] * MILLISECOND, firing.is_shadow
+        return firing.id, self.firings.row(firing, [effect.payload for effect in effects], firing.time, *own)
 
     def _stage_of(self, stream: Stream) -> Stage:
         return next(stage for stage in self.plan.stages if stream.name in stage.own)
