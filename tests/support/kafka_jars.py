@@ -48,12 +48,17 @@ def kafka_jars() -> Path:
 
 def _download(scratch: Path) -> Path:
     (scratch / "pom.xml").write_text(_POM)
+    maven(scratch, "dependency:copy-dependencies")
+    return scratch / "target/dependency"
+
+
+def maven(scratch: Path, *arguments: str) -> None:
+    """Runs Maven in the scratch folder of a download."""
     environment = dict(os.environ)
     if not shutil.which("java"):
         environment["JAVA_HOME"] = str(Path(program("java")).resolve().parents[1])
         environment["MAVEN_OPTS"] = f"{_trust_options(scratch)} {environment.get('MAVEN_OPTS', '')}"
-    run(scratch, program("mvn"), "--batch-mode", "--quiet", "dependency:copy-dependencies", env=environment)
-    return scratch / "target/dependency"
+    run(scratch, program("mvn"), "--batch-mode", "--quiet", *arguments, env=environment)
 
 
 def _trust_options(scratch: Path) -> str:

@@ -4,6 +4,7 @@ A condition is true or false, and never NULL. Values of different types are uneq
 """
 
 import re
+import sys
 from collections.abc import Sequence
 from functools import cache
 
@@ -81,8 +82,11 @@ def literal(value: bool | int | float | str) -> Expression:
 
 
 def number_of(spelt: str) -> int | float:
-    digits = spelt.rstrip("lLnNM") if "NaN" not in spelt else spelt
-    return int(digits) if re.fullmatch(r"[-+]?\d{1,19}", digits) and abs(int(digits)) < 2**63 else float(digits)
+    """Returns a literal's number. Infinity becomes the largest float, since the engine takes it for NULL."""
+    digits = spelt.rstrip("lLnNM")
+    if re.fullmatch(r"[-+]?\d{1,19}", digits) and abs(int(digits)) < 2**63:
+        return int(digits)
+    return max(min(float(digits), sys.float_info.max), -sys.float_info.max)
 
 
 def text_of(quoted: str) -> str:

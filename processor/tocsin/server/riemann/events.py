@@ -64,7 +64,7 @@ def why_unreadable(plan: Plan, topic: str) -> str | None:
     for source in (source for source in plan.sources if source.topic == topic):
         if source.format.value.format.name != "JSON" or (source.format.key and source.format.key.format.name != "JSON"):
             return f"events are written as JSON, and the plan's stream {source.name} has another FORMAT"
-        members = {(field.location.steps or (None,))[-1] for field in source.key_fields}
+        members = {(source.declared[place].field.location.steps or (None,))[-1] for place in source.key_places}
         if members and members != set(KEY):
             remedy = "declare just those two as KEY, and use PARTITION BY for another key"
             return f"events are keyed by host and service, and the plan's stream {source.name} is not: {remedy}"

@@ -23,7 +23,9 @@ class EventFields:
         named = (column for column in relation.stream.columns if column.name and column.first is None)
         columns: dict[str, Expression] = {str(column.name): column.value for column in named}
         entry_time = columns.pop(ENTRY_TIME) if ENTRY_TIME in relation.hidden else None
-        masked = (field for source in sources for field in source.fields if field.name in source.masked_names)
+        masked = (
+            each.field for source in sources for each in source.declared if each.field.name in source.masked_names
+        )
         # A map of the whole payload has the real values of the fields that the plan masks.
         unlisted = {*columns, *STANDARD, VERSION, *(step for field in masked for step in field.location.steps)}
         self._map = None

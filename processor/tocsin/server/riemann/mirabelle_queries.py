@@ -1,6 +1,7 @@
 """This module reads Mirabelle's `where` clauses, as in `[:and [:> :metric 10] [:= :service "bar"]]`."""
 
 import base64
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -44,7 +45,7 @@ def clause_in(query: str) -> str | None:
     digits = "".join(query.split()).rstrip("=")
     with suppress(ValueError):
         decoded = base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True).decode()
-        if decoded.lstrip().startswith("[") and decoded.rstrip().endswith("]"):
+        if re.match(r"\s*\[[\s\[]*:", decoded):
             return decoded
     return None
 

@@ -20,12 +20,12 @@ _GRAMMAR = r"""
 
     MATCH.2: "=~" | "~="
     COMPARISON: "=" | "!=" | "<=" | ">=" | "<" | ">"
-    NUMBER.2: /-?([0-9]+((\.[0-9]+)?[eE][-+]?[0-9]+|\.[0-9]+|[lLnN])?|Infinity|NaN)(?![^\s,()=!<>~"])/
+    NUMBER.2: /-?([0-9]+((\.[0-9]+)?[eE][-+]?[0-9]+|\.[0-9]+|[lLnN])?|Infinity)(?![^\s,()=!<>~"])/
     NAME: /[^\s,()=!<>~"'`^#@:\/%\[\]{}0-9][^\s,()=!<>~"'`^#@\/%\[\]{}]*/
     STRING: /"([^"\\]|\\.)*"/s
     %ignore /[\s,]+/
 """
-_WORDS: dict[str, Value] = {"true": conditions.TRUE, "false": conditions.FALSE, "nil": None, "null": None}
+_WORDS: dict[str, Value] = {"true": conditions.TRUE, "false": conditions.FALSE, "nil": None, "null": None, "NaN": None}
 
 
 def check_riemann_query(text: str, build: Conditions) -> Expression:
