@@ -49,7 +49,7 @@ def test_a_dump_of_logs_has_its_text_as_text_also_on_a_phone_and_on_paper(show, 
     assert "incomplete" in page.locator(".notes").inner_text()
     lines = page.locator("td[data-label=line]")
     assert lines.all_inner_texts()[:5] == [MARKUP, "NULL", "NULL", "empty", "a\\x1b[31m\\u202eb"]
-    assert lines.locator(".aside").all_inner_texts() == ["NULL", "empty", "\\x1b", "\\u202e"]
+    assert lines.locator(".aside:visible").all_inner_texts() == ["NULL", "empty", "\\x1b", "\\u202e"]
     assert page.locator("img").count() == 0
     paper = printed(page)
     assert ("frame39" in paper, paper.count("x") >= 1000, "Show" in paper) == (True, True, False)
@@ -73,7 +73,7 @@ def test_the_threshold_and_a_firing_after_a_silence_are_drawn_also_on_paper(show
         assert middle(page, ".limit")[1] == pytest.approx(y30 + (y30 - y50) / 4, abs=1.5)
         assert middle(page, ".focus")[0] == pytest.approx(x0 + 8 * (x10 - x0), abs=2)
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert middle(page, ".focus")[0] < 718  # A4 is so wide inside its margins.
+    assert middle(page, ".focus")[0] - page.locator("main").bounding_box()["x"] < 700  # A4 is so wide in its margins.
     paper = printed(page)
     assert "WHEN AVG(v : 1h) > 25" in paper
     assert "00:01:15" in paper  # The axis reaches the firing.

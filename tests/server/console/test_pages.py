@@ -62,7 +62,7 @@ def test_an_outage_shows_at_once_with_its_true_age_and_leaves_no_error_behind(se
         expect(bar).to_be_in_viewport()
     rows(page).last.click()
     expect(page.locator("dialog .banner")).to_contain_text("nothing from Kafka")
-    expect(page.locator("dialog .chart")).to_be_visible()
+    expect(page.locator("dialog .chart").first).to_be_visible()
 
     for name, sign in (("rules", "No mistakes"), ("silences", "repairs of pump-29"), ("partitions", "lag, in offsets")):
         site.kafka.is_down = True
@@ -272,7 +272,7 @@ def test_a_trial_shows_keys_and_times_and_nothing_lies_off_a_phones_screen(serve
         expect(rows(page).first).to_be_visible()
         assert page.evaluate(OFF_SCREEN) == []
     rows(page).first.click()
-    expect(page.locator("dialog .chart")).to_be_visible()
+    expect(page.locator("dialog .chart").first).to_be_visible()
     assert page.evaluate(OFF_SCREEN) == []
 
 

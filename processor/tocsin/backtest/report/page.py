@@ -19,9 +19,10 @@ SHARED_STYLES = (
     "tables.css",
     "explorer.css",
     "chart.css",
+    "text.css",
     "records.css",
 )
-SHARED_SCRIPTS = ("chart.js", "zoom.js", "records.js")
+SHARED_SCRIPTS = ("chart.js", "zoom.js", "text.js", "records.js")
 
 _STYLES = (
     *SHARED_STYLES,

@@ -2,39 +2,7 @@
 
 const drawDump = (() => {
   const CELLS_AT_ONCE = 1500, MOST_PRINTED_ROWS = 2000, PRINTED_WIDTH = 660, NARROW = 640, PIXELS_A_COLUMN = 75;
-  const SHORT_TEXT = { characters: 300, lines: 5 }, PRINTED_TEXT = { characters: 10000, lines: 200 };
-  // These would be invisible, or would reorder the text around them.
-  const UNSEEN = /([\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff])/;
-
   const figure = (number) => number.toLocaleString("en");
-  const aside = (words) => html("i", { class: "aside" }, words);
-  const escaped = (character) => {
-    const code = character.charCodeAt(0);
-    return code < 256 ? `\\x${code.toString(16).padStart(2, "0")}` : `\\u${code.toString(16).padStart(4, "0")}`;
-  };
-  const visible = (text) => text.split(UNSEEN).map((part, n) => (n % 2 ? aside(escaped(part)) : part));
-
-  function action(label, act) {
-    const button = html("button", { type: "button", class: "act on-screen" }, label);
-    button.addEventListener("click", act);
-    return button;
-  }
-
-  // Long text is folded. NULL and empty text are set apart from any text that spells them.
-  function valueOf(text, isPrinted) {
-    if (!text) return aside(text === null ? "NULL" : "empty");
-    const { characters, lines } = isPrinted ? PRINTED_TEXT : SHORT_TEXT;
-    const start = text.slice(0, characters).split("\n", lines).join("\n"), node = html("bdi", {}, visible(start));
-    if (start === text) return node;
-    const rest = `${figure(text.length - start.length)} more characters`;
-    const unfold = () => {
-      const whole = html("bdi", { class: "unfolded", tabindex: 0 });
-      for (const part of visible(text)) whole.append(part);
-      node.replaceWith(whole);
-      whole.focus({ preventScroll: true });
-    };
-    return fill(node, {}, ["… ", isPrinted ? aside(`and ${rest}`) : action(`Show ${rest}`, unfold)]);
-  }
 
   function recordsTable({ columns, rows, count, before, on_row: onRow }, fired) {
     const step = Math.max(10, Math.min(60, Math.floor(CELLS_AT_ONCE / columns.length)));
@@ -59,7 +27,7 @@ const drawDump = (() => {
         html("td", { class: "figure place" }, isFired && html("span", { class: "badge bad" }, "fired"), " ", index),
         html("td", { class: "place" }, plainTime(time)),
         cells.map((text, column) => html("td", { class: kindOf(columns[column + 2]), "data-label": columns[column + 2].name },
-          valueOf(text, isPrinted))));
+          foldedText(text, isPrinted))));
     }
 
     function show(isPrinted = false) {
@@ -68,8 +36,8 @@ const drawDump = (() => {
       const isInView = (from === 0 || found[from - 1] < before) && (to === found.length || found[to] >= before);
       if (!onRow && isInView) lines.splice(shown.filter((n) => n < before).length, 0, across("fired", plainTime(fired)));
       const more = (left, word, grow) => left > 0 && across("rest", isPrinted
-        ? aside(`${figure(left)} ${word} records are not printed`)
-        : action(`Show ${word} records (${figure(left)})`, () => widen(word, grow)));
+        ? asideText(`${figure(left)} ${word} records are not printed`)
+        : textButton(`Show ${word} records (${figure(left)})`, () => widen(word, grow)));
       const head = html("tr", {}, columns.map((column) => html("th", { class: kindOf(column), title: column.type ?? "" }, column.name)));
       body.replaceChildren(html("table", { "aria-label": "Records" }, html("thead", {}, head), html("tbody", {},
         more(from, "earlier", () => (first = Math.max(0, first - 4 * step))), lines,
@@ -108,7 +76,7 @@ const drawDump = (() => {
     [first, stop] = around(before, step);
     const cut = rows.length < count && `Only the ${figure(rows.length)} records nearest the firing fit on this page. The command tocsin dump show prints all ${figure(count)}.`;
     const node = html("section", { class: "records" },
-      html("div", { class: "tools" }, html("h2", {}, "Records"), status, rows.length > 8 && [action("Go to the firing", () => goTo(null)), search]),
+      html("div", { class: "tools" }, html("h2", {}, "Records"), status, rows.length > 8 && [textButton("Go to the firing", () => goTo(null)), search]),
       cut && html("p", { class: "remark" }, cut), !count && html("p", { class: "remark" }, "The dump has no records."), body);
     const places = (byIndex) => rows.map(([index, time], n) => [byIndex ? Number(index) : Date.parse(time), n]);
     return { node, show, pick: (chart, at) => goTo(nearest(places(chart.by_index), at)[1]) };
@@ -123,7 +91,7 @@ const drawDump = (() => {
       view.notes.length && html("ul", { class: "notes" }, view.notes.map((note) => html("li", {}, note))),
       html("section", { class: "box padded" },
         !isBrief && view.message && message, html("p", { class: "when-fired" }, plainTime(view.fired)),
-        view.condition && html("p", { class: "condition" }, html("code", {}, visible(view.condition))),
+        view.condition && html("p", { class: "condition" }, html("code", {}, visibleText(view.condition))),
         stages[0]?.[1], remarks, !isBrief && view.details.length && details),
       table.node,
       view.others.length && html("section", {}, html("h2", {}, "Other fields"), html("div", { class: "box padded" }, stages.slice(1).map(([, stage]) => stage))),
@@ -137,10 +105,10 @@ const drawDump = (() => {
         const pick = (at) => matchMedia("(pointer: fine)").matches && table.pick(chart, at);
         stage.replaceChildren(drawChart(chart, isPrinted ? PRINTED_WIDTH : Math.max(260, stage.clientWidth), () => {}, pick, isPrinted ? {} : zoom));
       }
-      message.replaceChildren(valueOf(view.message, isPrinted));
+      message.replaceChildren(foldedText(view.message, isPrinted));
       details.replaceChildren(html("details", isPrinted || view.details.length <= 12 ? { open: "" } : {},
         html("summary", {}, "The firing's values"),
-        html("dl", {}, view.details.map(([name, text]) => html("div", {}, html("dt", {}, name), html("dd", {}, valueOf(text, isPrinted)))))));
+        html("dl", {}, view.details.map(([name, text]) => html("div", {}, html("dt", {}, name), html("dd", {}, foldedText(text, isPrinted)))))));
       table.show(isPrinted);
     }
 

@@ -36,6 +36,12 @@ export function openPanel(name, value) {
   changed();
 }
 
+// Shows another panel in place of the open one. It is no step for the Back button.
+export function replacePanel(old, name, value) {
+  history.replaceState(history.state?.panel ? { panel: name } : null, "", addressWith({ [old]: null, [name]: value }));
+  changed();
+}
+
 // A panel that came with a link has no step to go back to.
 export function closePanel(name) {
   if (history.state?.panel === name) return history.back();

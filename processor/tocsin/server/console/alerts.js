@@ -1,26 +1,16 @@
 // Open alerts, and the latest firings.
 
 import { addressWith, openPanel, option } from "./address.js";
-import { age, time } from "./clock.js";
-import { conditionOf, filter, whereOf } from "./filter.js";
+import { ABOUT, ALERTS, DUMP, FIELDS, rowsOf } from "./alert-rows.js";
+import { time } from "./clock.js";
+import { conditionOf, filter } from "./filter.js";
 import { groupList } from "./groups.js";
-import { HANDLING, handlingBadges } from "./handling.js";
 import { unreadInputs } from "./inputs.js";
 import { literal } from "./language.js";
-import { badge, heading, nothing, on, pairs, spell } from "./parts.js";
+import { badge, button, heading, nothing, on } from "./parts.js";
 import { put } from "./redraw.js";
-import { parse, watch } from "./server.js";
+import { watch } from "./server.js";
 import { LEVELS, URGENCY } from "./severity.js";
-import { MOST_ROWS, liveTable } from "./tables.js";
-
-const FIELDS = "rule, stream, severity, message, id, dump, key, record";
-const values = (row) => Object.entries(parse(row.record)).map(([name, value]) => `${name}=${spell(value)}`).join(", ");
-const ABOUT = [
-  ["Rule", (row) => html("b", {}, row.rule), "", ""],
-  ["Key", (row) => pairs(parse(row.key)), "clipped", ""],
-  ["Message", (row) => row.reason ?? row.message ?? values(row), "wide", ""],
-];
-const DUMP = ["", (row) => row.dump && html("span", { class: "link" }, "dump"), "figure"];
 
 // A search looks at the text that a row shows. An id or a dump's path would match nearly any number.
 function searchedIn({ columns }) {
@@ -29,12 +19,6 @@ function searchedIn({ columns }) {
 }
 
 const ofChosenRule = () => option("rule") && `rule = ${literal(option("rule"))}`;
-
-// A table of the rows that meet the conditions which `follow` was last given.
-function rowsOf({ columns, queryOf }, signal, empty) {
-  const rows = liveTable({ columnsOf: () => columns, empty, open: (row) => openPanel("alert", row.episode ?? row.id), signal });
-  return { ...rows, follow: (...conditions) => rows.follow(`${queryOf(whereOf(...conditions))} LIMIT ${MOST_ROWS}`) };
-}
 
 // `onChange` gets the filter's condition, now and after each edit.
 function search({ app, signal }, kind, example, onChange) {
@@ -45,7 +29,13 @@ function search({ app, signal }, kind, example, onChange) {
   return [unreadInputs(signal), input];
 }
 
-const orNoMatch = (empty) => (option("where")?.trim() || option("rule") ? nothing("Nothing matches the filter") : empty);
+// Somebody who was paged has the id from the notice, which may be that of a group, or of an alert that has ended.
+function orNoMatch(empty) {
+  const text = option("where")?.trim().toLowerCase();
+  if (!text && !option("rule")) return empty;
+  const isId = /^[0-9a-f]{6,32}$/.test(text ?? "");
+  return nothing("Nothing matches the filter", isId && button("Open the alert with this id", "bare link", () => openPanel("alert", text)));
+}
 
 // The chosen rule keeps its chip when its alerts have ended, since the chip is the way back to all rules.
 function tallies({ signal }) {
@@ -67,17 +57,6 @@ function tallies({ signal }) {
   return node;
 }
 
-const ALERTS = {
-  columns: [
-    ["Severity", (row) => badge(row.severity), "", ""],
-    ...ABOUT,
-    ["", (row) => handlingBadges(row), "badges"],
-    ["Open for", (row) => age(row.since), "figure"],
-    DUMP,
-  ],
-  queryOf: (where) => `SELECT since, ${FIELDS}, ${HANDLING} FROM "@alerts"${where}ORDER BY ${URGENCY}, since DESC`,
-};
-
 // A filter looks at every alert, so it takes the groups apart.
 export function alerts(context) {
   let groupCount = null;
@@ -88,17 +67,11 @@ export function alerts(context) {
     return groupCount && html("p", { class: "more alone" }, "No other alerts are open.");
   }
 
-  function members(condition, signal) {
-    const own = rowsOf(ALERTS, signal, () => null);
-    own.follow(condition);
-    return own.node;
-  }
-
   function onCount(number) {
     groupCount = number;
     rows.redraw();
   }
-  const rows = rowsOf(ALERTS, context.signal, empty), groups = groupList(context, { condition: ofChosenRule(), members, onCount });
+  const rows = rowsOf(ALERTS, context.signal, empty), groups = groupList(context, { condition: ofChosenRule(), onCount });
   const input = search(context, "alerts", "severity = 'critical'", (condition) => {
     groups.hidden = Boolean(condition);
     rows.follow(ofChosenRule(), condition || "grouped_by IS NULL");

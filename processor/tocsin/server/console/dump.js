@@ -14,15 +14,23 @@ export function dumpPage({ signal }) {
 }
 
 // A dump is written once its last record has come, so it is asked for until it is there.
+// An incomplete one is replaced if its key comes back, so that is asked for again now and then.
 // `episode` is that of the alert that it is shown under, if any.
 export function dumpOf(file, episode, signal) {
-  const node = html("div"), path = `dumps/${file.split("/").map(encodeURIComponent).join("/")}`, done = new AbortController();
+  const node = html("div"), path = `dumps/${file.split("/").map(encodeURIComponent).join("/")}`;
   const download = html("a", { class: "button", href: `api/${path}?form=file` }, "Download");
   if (!file.endsWith(".avro")) return part("Dump", html("span", { class: "about" }, "raw, so it can't be drawn"), download);
 
+  const done = new AbortController();
+  let drawn = null;
+
   function onAnswer(dump) {
-    const { firing } = dump, isAlerts = firing.episode === episode, view = drawDump(dump.view, { isBrief: isAlerts, signal });
-    done.abort();
+    const { firing } = dump, isAlerts = firing.episode === episode, state = `${firing.id} ${dump.count} ${dump.complete}`;
+    if (state === drawn?.state) return;
+    drawn?.shown.abort();
+    drawn = { state, shown: new AbortController() };
+    if (dump.complete) done.abort();
+    const view = drawDump(dump.view, { isBrief: isAlerts, signal: AbortSignal.any([signal, drawn.shown.signal]) });
     put(node,
       part("Dump", html("span", { class: "about" }, `${count(dump.count, "record")} of ${dump.stream}`),
         !dump.complete && badge("incomplete", "warn"), html("span", { class: "actions" }, download)),
@@ -33,9 +41,9 @@ export function dumpOf(file, episode, signal) {
   }
 
   function onError(error) {
-    if (!error) return;
+    if (!error || drawn) return;
     put(node, part("Dump"), error.status === 404 ? html("div", { class: "box" }, nothing("Waiting for the dump", WHY_MISSING)) : trouble(error.message));
   }
-  poll(`${path}?form=chart`, 2, AbortSignal.any([signal, done.signal]), onAnswer, onError);
+  poll(`${path}?form=chart`, () => (drawn ? 30 : 2), AbortSignal.any([signal, done.signal]), onAnswer, onError);
   return node;
 }

@@ -2,7 +2,7 @@
 
 import { openPanel } from "./address.js";
 import { time } from "./clock.js";
-import { badge, button, count, pairs, part, sentence, spell } from "./parts.js";
+import { badge, button, count, folded, pairs, part, sentence, spell } from "./parts.js";
 import { table } from "./tables.js";
 
 const truth = (value) => badge(spell(value), value === true ? "good" : value === false ? "bad" : "warn");
@@ -45,7 +45,7 @@ function recordsOf(stream, records, key) {
   const columns = [
     ["#", (each) => String(each.index), "figure"],
     ["Time (UTC)", (each) => plainTime(each.time), "", ""],
-    ...names.map((name) => [name, (each) => spell(each.record[name]), "clipped"]),
+    ...names.map((name) => [name, (each) => folded(each.record[name]), "folds"]),
     ...("when" in records[0] ? [["WHEN", (each) => truth(each.when)]] : []),
   ];
   return [part(`Records of ${stream}`), table(columns, records)];

@@ -1,12 +1,13 @@
 // The alerts of rules with GROUP BY, folded into their groups. The server does the counting, so a group may be any size.
 
 import { openPanel, option, remember } from "./address.js";
+import { alertsWhere } from "./alert-rows.js";
 import { age } from "./clock.js";
 import { whereOf } from "./filter.js";
 import { handlingForm } from "./handling.js";
 import { literal } from "./language.js";
 import { closeButton } from "./panel.js";
-import { badge, button, count, pairs } from "./parts.js";
+import { badge, button, count, pairs, part } from "./parts.js";
 import { keyedList, put } from "./redraw.js";
 import { parse, watch } from "./server.js";
 import { LEVELS, URGENCY } from "./severity.js";
@@ -35,8 +36,8 @@ function badges(group) {
   ];
 }
 
-// `members(condition, signal)` returns the list of the alerts that meet it. `onCount` hears how many groups there are.
-export function groupList({ app, signal }, { condition, members, onCount }) {
+// `onCount` hears how many groups there are.
+export function groupList({ app, signal }, { condition, onCount }) {
   const list = html("div", { class: "groups" }), more = html("p", { class: "more", hidden: "" }, `The first ${MOST_GROUPS} groups. Search to see others' alerts.`);
   const boxes = new Map();
   let groups = [], unfolded = null;
@@ -71,7 +72,7 @@ export function groupList({ app, signal }, { condition, members, onCount }) {
     unfolded?.shown.abort();
     if (unfolded) put(unfolded.body);
     unfolded = body ? { body, shown: new AbortController() } : null;
-    if (body) put(body, members(membersOf(wanted), AbortSignal.any([signal, unfolded.shown.signal])));
+    if (body) put(body, alertsWhere(membersOf(wanted), AbortSignal.any([signal, unfolded.shown.signal])));
   }
 
   watch(groupsQuery(condition), signal, {
@@ -90,6 +91,7 @@ export function groupList({ app, signal }, { condition, members, onCount }) {
 // The panel of one group, which is one incident at its sink.
 export function groupPanel({ app, signal }, episode) {
   const summary = html("div"), show = keyedList(summary, (standing) => html("div", {}, describe(standing, app)));
+  const members = html("div", { hidden: "" }, part("Its alerts"), html("div", { class: "members" }, alertsWhere(membersOf({ in_group: episode }), signal)));
   let group, past;
   const draw = () => show([["group", { group, past: past && { rule: past.rule, key: past.key, open: past.open } }]]);
   const timeline = timelineOf(episode, signal, (answer) => {
@@ -109,6 +111,7 @@ export function groupPanel({ app, signal }, episode) {
           done.abort();
           return follow(`in_group = ${literal(episode)}`);
         }
+        members.hidden = !group;
         form.show({ isOpen: Boolean(group), isAcknowledged: group && group.acknowledged === group.n });
         draw();
       },
@@ -116,7 +119,7 @@ export function groupPanel({ app, signal }, episode) {
   }
   follow();
   draw();
-  return [summary, form.node, timeline.node, html("p", { class: "remark" }, "Episode ", html("code", {}, episode))];
+  return [summary, form.node, timeline.node, members, html("p", { class: "remark" }, "Episode ", html("code", {}, episode))];
 }
 
 function describe({ group, past }, app) {

@@ -22,7 +22,7 @@ export function handlingForm(app, episode, { resolving, onDone }) {
   const question = html("div"), outcome = html("div", { role: "status" }), failure = html("div"), showFailure = showingTrouble(failure);
   const form = html("form", { class: "form" }, field("Your name", actorInput()), field("Note", note), acknowledge, resolve);
   const controls = html("div", { hidden: "" }, app.may_write ? [form, question] : signInTo("acknowledge or resolve"));
-  let isBusy = false;
+  let isBusy = false, wasAcknowledged = false;
 
   function ask(isAsking) {
     const keep = button("Keep it open", "", () => ask(false));
@@ -57,6 +57,9 @@ export function handlingForm(app, episode, { resolving, onDone }) {
     controls.hidden = !isOpen;
     acknowledge.ariaDisabled = isAcknowledged ? "true" : null;
     if (!isOpen) put(outcome);
+    else if (wasAcknowledged && !isAcknowledged) put(outcome, html("p", { class: "notice lapsed" }, "It has got worse since it was acknowledged, so it pages again."));
+    else if (!wasAcknowledged && isAcknowledged) outcome.querySelector(".lapsed")?.remove();
+    wasAcknowledged = isAcknowledged;
   }
   return { node: html("div", { class: "handling" }, controls, outcome, failure), show };
 }

@@ -22,11 +22,13 @@ export function spell(value) {
   if (value === null) return "NULL";
   if (Array.isArray(value)) return `[${value.map(spell).join(", ")}]`;
   if (typeof value === "object") return `{${Object.entries(value).map(([key, item]) => `${key}: ${spell(item)}`).join(", ")}}`;
-  return typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(13))) : String(value);
+  return String(value);
 }
 
+export const folded = (value) => foldedText(value === null ? null : spell(value));
+
 export const pairs = (values) => Object.entries(values).map(([name, value]) =>
-  html("span", { class: "pair" }, html("span", {}, name), spell(value)));
+  html("span", { class: "pair" }, html("span", {}, name), folded(value)));
 
 // Returns a handler for errors, which shows one in `node` until it is given null.
 export const showingTrouble = (node) => (error) => {

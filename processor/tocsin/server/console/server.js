@@ -50,6 +50,7 @@ export function watch(q, signal, { onAnswer, onFreshness, onLost, onWrong }) {
 }
 
 // Asks for `path` now, after each pause while the tab is in view, and when the tab comes back into view.
+// `seconds` is the pause, or a function that returns it.
 // `onError` hears of each failure, and gets null with each answer. It returns a function that asks at once.
 export function poll(path, seconds, signal, onAnswer, onError) {
   let timer, request;
@@ -63,7 +64,7 @@ export function poll(path, seconds, signal, onAnswer, onError) {
     const wanted = AbortSignal.any([signal, request.signal]);
     const answer = await call(path, undefined, wanted).catch((error) => error);
     if (wanted.aborted) return;
-    timer = setTimeout(() => document.hidden || ask(), seconds * 1000);
+    timer = setTimeout(() => document.hidden || ask(), (typeof seconds === "function" ? seconds() : seconds) * 1000);
     onError?.(answer instanceof Error ? answer : null);
     if (!(answer instanceof Error)) onAnswer(answer);
   }
