@@ -1,12 +1,18 @@
-"""Backtest: the fleet's plan on ten million rows of a file, with no broker, and kept to one core.
+"""Backtest: the fleet's plan on ten million rows of a file or a frame, with no broker, and kept to one core.
 
 The time is that of the command's summary, which includes reading the file. The sweep tries ten thresholds on the
 Parquet file, where reading takes the least of the time, and is checked by each threshold's count of episodes.
+
+A frame has the same rows and columns. Its time is that of a process's first `Plan.backtest`, with the conversion of the
+frame and the reading of the firings.
 """
 
+import json
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -15,11 +21,13 @@ from benchmarks.bench import Bench
 from benchmarks.contenders import tocsin
 from benchmarks.data.cache import cached, cached_file
 from benchmarks.data.readings import readings
+from benchmarks.environments import versions
 from benchmarks.model import Entry, Firing, Measurement
-from benchmarks.process import run_process
+from benchmarks.process import PROGRAMS, run_process
 from benchmarks.workloads import fleet
 
 PARQUET, CSV, JSON_LINES, SWEEP = "Tocsin, Parquet", "Tocsin, CSV", "Tocsin, JSON Lines", "Tocsin, a sweep of 10"
+FRAMES = {"Tocsin, a pandas frame": "pandas", "Tocsin, a Polars frame": "polars"}
 
 _FORMATS = {PARQUET: "parquet", CSV: "csv", JSON_LINES: "json"}
 _SWEPT_PLAN = "LET HOT = 90.0\n" + fleet.PLAN.replace("> 90", "> ?HOT")
@@ -41,9 +49,20 @@ def entries(bench: Bench) -> Iterator[list[Entry]]:
             totals = [Firing(row["set"]["HOT"], row["firings"], "episodes") for row in tocsin.objects(process.stdout)]
             return tocsin.measurement([process], totals)
 
+        def frame(library: str) -> Measurement:
+            program = PROGRAMS / "frame_backtest.py"
+            process = run_process(sys.executable, program, library, plan, file(records, "parquet"), one_core=True)
+            found = json.loads(process.stdout)
+            own = list(map(Firing._make, found["firings"]))
+            return Measurement(found["records"], found["seconds"], process.wall_seconds, own)
+
         firings = fleet.firings(records)
         yield [
             *(tocsin.backtest_entry(plan, given, records, firings, name) for name, given in inputs.items()),
+            *(
+                Entry(name, versions(sys.executable, "tocsin", library), partial(frame, library), records, firings)
+                for name, library in FRAMES.items()
+            ),
             Entry(SWEEP, tocsin.version(), sweep, records, episode_counts(records)),
         ]
 

@@ -86,6 +86,7 @@ def test_paths_may_come_alone_or_several(tmp_path):
     [
         (7, "the input for s is of the type int, and should be a data frame"),
         (io.StringIO("a,b"), "the input for s is of the type StringIO"),
+        (np.zeros((2, 2)), "the input for s is of the type ndarray"),
         (["a.csv", {"a": 1}], "is a list of paths, but has other things in it too"),
         ([{"a": 1}, {(1, 2): 3}], "<s>:2: the record can't be written as JSON"),
     ],

@@ -26,7 +26,7 @@ def as_input(given: Any, name: str, open_store: OpenStore | None = None) -> File
         return given
     if _is_path(given) or _is_frame(given) or isinstance(given, Mapping):
         items: Iterable[Any] = [first := given]
-    elif isinstance(given, Iterable) and not isinstance(given, bytes | IOBase):
+    elif isinstance(given, Iterable) and not isinstance(given, bytes | IOBase) and getattr(given, "ndim", 1) == 1:
         head = list(islice(rest := iter(given), 1))
         first, items = next(iter(head), None), chain(head, rest)
         if not _is_path(first) and not _is_frame(first):

@@ -87,6 +87,8 @@ SHAPES = {
     "polars, an enum": lambda: polars().cast({"device": pl.String}).cast({"device": pl.Enum(["8", "7"])}),
     "polars, categories": lambda: polars().cast({"device": pl.String}).cast({"device": pl.Categorical}),
     "polars, 128 bits": lambda: polars().cast({"device": pl.Int128}),
+    "polars, text in pieces": lambda: pl.concat(polars().cast({"device": pl.String}).iter_slices(1), rechunk=False),
+    "polars, categories by Arrow's interface": lambda: pa.table(SHAPES["polars, categories"]()),
     "polars, NaN": lambda: polars().fill_null(NAN),
     "polars, odd unused columns": lambda: polars().with_columns(o=pl.Series([object()] * 3, dtype=pl.Object)),
     "arrow": arrow,
@@ -128,6 +130,8 @@ COLUMNS = {
     "whole floats": (lambda: pd.Series([7, None]), "x BIGINT", [7, None]),
     "whole floats as text": (lambda: pd.Series([7, None]), "x STRING", ["7", None]),
     "whole floats in categories": (lambda: pd.Series([7, None]).astype("category"), "x STRING", ["7", None]),
+    "whole floats as objects": (lambda: objects(7.0, "a", np.float32(8), NAN), "x STRING", ["7", "a", "8", None]),
+    "whole floats of 16 bits": (lambda: np.array([7, NAN], np.float16), "x STRING", ["7", None]),
     "whole floats as truth": (lambda: pd.Series([1, 0, None]), "x BOOLEAN", [True, False, None]),
     "true floats as text": (lambda: pd.Series([1, 1.5]), "x STRING", ["1.0", "1.5"]),
     "narrow floats": (lambda: pd.Series([0.99, None], dtype="float32"), "x DOUBLE", [0.99, None]),
@@ -142,6 +146,8 @@ COLUMNS = {
     "mixed keys": (lambda: objects(7, "a", NAN, UUID(int=0)), "x STRING", ["7", "a", None, str(UUID(int=0))]),
     "mixed categories": (lambda: objects(7, "a", None).astype("category"), "x STRING", ["7", "a", None]),
     "text as objects": (lambda: objects("a", NAN, None), "x STRING", ["a", None, None]),
+    "broken text": (lambda: objects("é", "\ud800"), "x STRING", ["é", "?"]),
+    "bins": (lambda: pd.cut(pd.Series([1, 9]), [0, 5]), "x STRING", ["(0, 5]", None]),
     "decimals": (lambda: objects(Decimal("0.1"), Decimal("NaN"), 2), "x DECIMAL", [Decimal("0.1"), None, 2]),
     "sparse": (lambda: pd.Series([1, NAN], dtype="Sparse[float]"), "x DOUBLE", [1.0, None]),
     "complex": (lambda: pd.Series([1j]), "x DOUBLE", ["?"]),
@@ -166,6 +172,11 @@ def test_each_kind_of_column_has_the_values_that_it_shows(kind):
 
 def test_a_fraction_anywhere_keeps_the_whole_column_from_being_taken_for_whole_numbers():
     assert column([pd.DataFrame({"x": [1.0]}), pd.DataFrame({"x": [1.5]})], "x STRING") == ["1.0", "1.5"]
+
+
+def test_a_key_that_floats_have_rounded_is_refused_since_many_keys_would_become_one():
+    with pytest.raises(UsageError, match=r"<s>:1: the column .x. has floats"):
+        column(pd.DataFrame({"x": [2**60 + 1, None]}), "x BIGINT KEY")
 
 
 def test_a_column_may_have_the_name_or_the_path_of_its_field():
@@ -213,6 +224,7 @@ def test_a_misspelt_column_gets_a_hint():
         (lambda: pandas().set_axis(["device", "ts", "ts"], axis=1), "<s> has two columns called .ts."),
         (lambda: pandas().set_axis(["device", "TS", "Ts"], axis=1), "<s> has two columns called .TS."),
         (lambda: pandas().assign(device=[NAN, 2.0**53, 1]), "<s>:2: the column .device. has floats"),
+        (lambda: {"device": ["a", 2.0**53], "ts": [1, 2]}, "<s>:2: the column .device. has floats"),
         (lambda: {"device": [1], "ts": [1, 2]}, "<s> has 1 rows, but 2 in its column .ts."),
         (lambda: {"device": "a", "ts": 1}, "for one record, give"),
         (lambda: polars().lazy().select("nothing"), "<s> can't be read: .*nothing"),

@@ -1,8 +1,10 @@
 """This module reads a frame of columns. It finds each field's column, and cuts those into Arrow's record batches."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,7 +23,9 @@ from tocsin.language.model.sources import Source
 from tocsin.plugin import Field, Type, did_you_mean, first_members, quote
 
 _Columns = dict[str, Callable[[], Values]]
-_SHOW_THE_POINT = (Type.STRING, Type.BOOLEAN, Type.DECIMAL)
+_Part = ArrowArray | list[Any]
+_FLOATS = (float, np.floating)
+_SHOW_THE_POINT = (Type.STRING, Type.BOOLEAN)
 """For fields of these types, 7.0 is not 7."""
 
 
@@ -40,10 +44,10 @@ class Columnar(Frame):
                 schema = _schema(chunk, columns)
                 for start in range(0, chunk.size, size):
                     count = min(size, chunk.size - start)
-                    batch, objects = self._batch({n: c[start : start + count] for n, c in columns.items()}, count)
-                    for name in wholes.intersection(columns):
-                        batch = self._with_wholes(batch, name, first)
-                    yield decoded_rows(batch, source, first, schema, objects)
+                    parts = {name: _part(values, start, count) for name, values in columns.items()}
+                    for name in wholes.intersection(parts):
+                        parts[name] = self._as_wholes(parts[name], name, first)
+                    yield _rows(parts, count, source, first, schema)
                     first += count
 
     def _columns(self, chunk: Chunk, source: Source) -> _Columns:
@@ -83,25 +87,22 @@ class Columnar(Frame):
         listed = "name one so" if source.has_secrets else f"it has {quote(', '.join(chunk.names))}"
         return f"{self.name} has no column {field} ({did_you_mean(field, chunk.names) or listed})"
 
-    def _batch(self, columns: dict[str, Values], count: int) -> tuple[Any, dict[str, list[Any]]]:
-        """Returns a batch, and the columns of objects. Those are all null in the batch."""
-        objects = {name: plain_column(c) for name, c in columns.items() if not isinstance(c, pa.ChunkedArray)}
-        arrays = {name: pa.nulls(count) if name in objects else _array(c) for name, c in columns.items()}
-        arrays = arrays or {"": pa.nulls(count)}  # With no column, a batch would have no rows.
-        return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)), objects
-
-    def _with_wholes(self, batch: Any, name: str, first: int) -> Any:
-        floats = batch.column(name)
-        if not pa.types.is_floating(floats.type):
-            return batch
-        digits = {2: 11, 4: 24, 8: 53}[floats.type.byte_width]
-        floats = floats.cast(pa.float64())
-        if len(rounded := ((abs(as_numpy(floats)) >= 2.0**digits) & as_flags(floats.is_valid())).nonzero()[0]):
+    def _as_wholes(self, part: _Part, name: str, first: int) -> _Part:
+        if isinstance(part, list):
+            rounded = [n for n, value in enumerate(part) if type(value) is float and abs(value) >= 2**53]
+            part = [int(value) if type(value) is float else value for value in part]
+        elif pa.types.is_floating(part.type):
+            limit = 2.0 ** (np.finfo(as_numpy(part).dtype).nmant + 1)
+            rounded = ((abs(as_numpy(part)) >= limit) & as_flags(part.is_valid())).nonzero()[0].tolist()
+            part = part.cast(pa.int64(), safe=False)
+        else:
+            return part
+        if rounded:
             raise UsageError(
                 f"{self.name}:{first + rounded[0]}: the column {quote(name)} has floats, and this one is too large "
                 "to have kept all its digits: load the column as text or as Int64"
             )
-        return batch.set_column(batch.schema.get_field_index(name), name, floats.cast(pa.int64()))
+        return part
 
 
 def _spellings(chunk: Chunk, name: str, taken: Collection[str]) -> list[str]:
@@ -114,31 +115,48 @@ def _schema(chunk: Chunk, columns: dict[str, Values]) -> Any:
     return pa.schema([(name, types.get(name, pa.null())) for name in dict.fromkeys([*chunk.names, *columns])])
 
 
-def _array(values: Values) -> ArrowArray:
-    """Returns the values in one array. NaN is null, since that is how frames write a missing number."""
-    if values.num_chunks > 1 and pa.types.is_dictionary(values.type):  # Arrow can't merge all kinds of dictionaries.
-        values = pa.chunked_array(list(map(unwrapped, values.chunks)))
+def _part(values: Values, start: int, count: int) -> _Part:
+    """Returns some of a column's values. NaN is null, since that is how frames write a missing number."""
+    if not isinstance(values := values[start : start + count], pa.ChunkedArray):
+        return plain_column(values)
+    if pa.types.is_dictionary(values.type):
+        values = pa.chunked_array(list(map(_looked_up, values.chunks)))
     array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     array.validate(full=True)
-    if pa.types.is_dictionary(array.type) and pa.types.is_floating(array.type.value_type):
-        array = array.dictionary_decode()
     return only_where(array, pc.invert(pc.is_nan(array))) if pa.types.is_floating(array.type) else array
 
 
+def _looked_up(categories: ArrowArray) -> ArrowArray:
+    """Returns the values, if it can in a time that doesn't grow with the number of categories."""
+    try:
+        return categories.dictionary_decode()
+    except pa.ArrowNotImplementedError:  # Arrow can't take from string views.
+        return unwrapped(categories)
+
+
+def _rows(parts: dict[str, _Part], count: int, source: Source, first: int, schema: Any) -> Rows:
+    objects = {name: part for name, part in parts.items() if isinstance(part, list)}
+    arrays = {name: pa.nulls(count) if name in objects else part for name, part in parts.items()}
+    arrays = arrays or {"": pa.nulls(count)}  # With no column, a batch would have no rows.
+    return decoded_rows(pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)), source, first, schema, objects)
+
+
 def _were_whole(chunks: Sequence[dict[str, Values]], source: Source) -> set[str]:
-    """Returns the columns of floats that are to be read as whole numbers, since they have nothing else.
+    """Returns the columns whose floats are to be read as whole numbers, since all of them are.
 
     pandas makes floats of whole numbers once one is missing, and the key 7 must not become "7.0" for that.
     """
-    fields = (declared.field for declared in source.declared)
-    names = {".".join(field.location.names or ()) for field in fields if field.type in _SHOW_THE_POINT}
-    for name, values in (pair for columns in chunks for pair in columns.items() if pair[0] in names):
-        if isinstance(values, pa.ChunkedArray) and _has_floats(values.type):
-            floats = values.cast(pa.float64())
-            if pc.any(pc.or_(pc.less(pc.floor(floats), floats), pc.is_inf(floats))).as_py():
-                names.discard(name)
-    return names
+    fields = (d.field for d in source.declared if d.field.type in _SHOW_THE_POINT or d.field.name in source.keys)
+    names = {".".join(field.location.names or ()) for field in fields}
+    return {name for name in names if not any(_has_fraction(columns.get(name, ())) for columns in chunks)}
 
 
-def _has_floats(type: Any) -> bool:
-    return bool(pa.types.is_floating(type.value_type if pa.types.is_dictionary(type) else type))
+def _has_fraction(values: Values) -> bool:
+    """Tells whether any value is a float that is neither whole nor NaN."""
+    if not isinstance(values, pa.ChunkedArray):
+        floats = (value for value in values if isinstance(value, _FLOATS))
+        return any(not math.isnan(value) and not float(value).is_integer() for value in floats)
+    if not pa.types.is_floating(values.type.value_type if pa.types.is_dictionary(values.type) else values.type):
+        return False
+    doubles = values.cast(pa.float64())
+    return bool(pc.any(pc.or_(pc.less(pc.floor(doubles), doubles), pc.is_inf(doubles))).as_py())

@@ -115,6 +115,8 @@ def _values(column: Any) -> Values:
     if _is(column, "pandas", "Series", "Index"):
         return _pandas_values(column)
     if _is(column, "polars", "Series"):
+        if isinstance(column.dtype, ((polars := sys.modules["polars"]).Categorical, polars.Enum)):
+            column = column.cast(polars.String)  # Arrow would convert all the categories for each batch.
         with suppress(pa.ArrowException):  # Arrow has no Int128, for one.
             if not column.dtype.is_object():
                 return pa.chunked_array(column)
@@ -147,6 +149,8 @@ def _pandas_values(column: Any) -> Values:
     elif isinstance(array.dtype, pandas.SparseDtype):
         array = pandas.Series(array.to_dense()).array
     held = array.categories if isinstance(array.dtype, pandas.CategoricalDtype) else array
+    if isinstance(held.dtype, pandas.IntervalDtype):  # The bins of `cut` are read as they are printed.
+        return _pandas_values(pandas.Series(array).map(str, na_action="ignore"))
     is_objects = pandas.api.types.is_object_dtype(held.dtype)
     if not is_objects or pandas.api.types.infer_dtype(np.asarray(held)) == "string":
         with suppress(pa.ArrowException, TypeError, ValueError):

@@ -1,5 +1,6 @@
 """This module turns the objects that frames hold into the values that a parser would return."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
@@ -10,7 +11,9 @@ from typing import Any
 
 from tocsin.plugin._numpy import without_numpy
 
-_AS_THEY_ARE = frozenset({str, int, bool, NoneType, datetime, date, bytes})
+_AS_THEY_ARE = frozenset({int, bool, NoneType, datetime, date, bytes})
+_SURROGATE = re.compile("[\ud800-\udfff]")
+"""A text with one of these is not Unicode. As bytes, it is one unreadable value."""
 
 
 def plain_column(values: Iterable[Any]) -> list[Any]:
@@ -23,8 +26,15 @@ def plain(value: Any) -> Any:
 
     A value of an unknown type is returned as it is.
     """
+    if type(value) is str:
+        return value if value.isascii() or not _SURROGATE.search(value) else value.encode(errors="surrogatepass")
     if type(value) is float:
         return value if value == value else None
+    if pandas := sys.modules.get("pandas"):
+        if value is pandas.NA or value is pandas.NaT:
+            return None
+        if type(value) is pandas.Timestamp and 1 <= value.year <= 9999:
+            return value.to_pydatetime(warn=False)
     if isinstance(value, Decimal):
         return None if value.is_nan() else value
     if isinstance(value, Mapping):
@@ -35,11 +45,6 @@ def plain(value: Any) -> Any:
         return plain(value.value)
     if (simpler := without_numpy(value)) is not value:
         return plain(simpler)
-    if pandas := sys.modules.get("pandas"):
-        if value is pandas.NA or value is pandas.NaT:
-            return None
-        if isinstance(value, pandas.Timestamp) and 1 <= value.year <= 9999:
-            return value.to_pydatetime(warn=False)
     if type(value) in _AS_THEY_ARE:
         return value
     if isinstance(value, datetime):
