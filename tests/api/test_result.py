@@ -2,8 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from random import Random
 
 import duckdb
+import msgspec
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -12,6 +14,9 @@ import pytest
 import tocsin
 from tests.support.command import objects
 from tests.support.reports import content
+from tocsin.engine.operators import column_taps
+from tocsin.plugin import format_time
+from tocsin.testing import run_plan
 
 T, MINUTE = datetime(2025, 3, 1, tzinfo=UTC), timedelta(minutes=1)
 BIG = 2**60 + 1
@@ -98,7 +103,7 @@ def test_a_sweep_is_scored_with_its_lets_as_columns():
     assert result.scores["time_firing"] == [2 * MINUTE, MINUTE, timedelta()]
     outcomes = [(row["k"], row["outcome"], row["time"]) for row in result.incidents]
     assert outcomes == [(7, "caught", T + MINUTE), (7, "missed", None)]
-    assert [(row["HIGH"], row["sink"], row["pages"]) for row in result.pages] == [(5, "log", 1), (7.5, "log", 1)]
+    assert (result.pages["HIGH"], result.pages["pages"]) == ([5, 7.5, 9], [1, 1, 0])
 
 
 def test_a_comparison_lists_the_changes():
@@ -139,3 +144,29 @@ def test_a_table_shows_its_ends_and_its_size_and_text_stays_text():
     assert (lines[:2], lines[11], lines[-2:]) == (["<i>", "<b>\\x1b"], "…", ["1499", "[1,500 rows, 1 column]"])
     assert "<b>" not in table._repr_html_() and "<i>" not in table._repr_html_()
     assert table[-1] == {"<i>": "1499"}
+
+
+SHAPES = {
+    "keys and NULLs": """DECLARE k STRING KEY, n BIGINT KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC 't' TIME ts
+        SELECT v > 2 AS is_high, LAST(ts : 2) AS last, to_integer(v) AS whole STREAM d FROM s WHERE n < 2
+        SELECT n, SUM(v) AS total STREAM g FROM s GROUP BY n EVERY 10s
+        INDEX seen ON s TTL 3s""",
+    "runs of fields": "DECLARE v DOUBLE STREAM s, 1 FILE 's.txt' SELECT * STREAM w FROM s@(1,3)",
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_streams_in_columns_are_those_that_come_in_rows(shape, monkeypatch):
+    monkeypatch.setattr(column_taps, "_MOST_VALUES", 35)
+    random = Random(1)
+    values = [random.choice([1.5, 2.0, 7.0, None if "NULL" in shape else 0.0]) for _ in range(100)]
+    times = [T + timedelta(seconds=n) for n in range(100)]
+    records = [
+        {"k": random.choice("ab"), "n": random.randrange(3), "ts": t, "v": v}
+        for t, v in zip(times, values, strict=True)
+    ]
+    rows, result = run_plan(SHAPES[shape], {"s": records}), tocsin.Plan(SHAPES[shape]).backtest({"s": records})
+    for name, table in result.streams.items():
+        own = zip(rows.times[name], rows.keys[name], rows.streams[name], strict=True)
+        expected = [{"time": format_time(time)} | key | record for time, key, record in own]
+        assert expected and msgspec.to_builtins(list(table)) == expected

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tocsin.columns import Numbers
 from tocsin.plugin import WIDE_DECIMALS, Field, Type
 from tocsin.plugin._decimals import DECIMAL_DIGITS
 
@@ -34,6 +35,8 @@ def array_of(field: Field, values: Sequence[Any], is_json: bool = False) -> Arra
     def shaped(type: Any) -> Any:
         return pa.list_(type) if is_list else type
 
+    if isinstance(values, Numbers):
+        return pa.array(values.values, mask=values.nulls).cast(_TYPES[item])
     if item is Type.DECIMAL:
         return _decimals(values, is_list)
     if item is Type.RATIONAL and not is_json and (spell := field.json_spelling):

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from tocsin.api.arrays import TEXT_MAP, TIME, Array, Columns, array_of, free_name, joined, stacked, values_at
 from tocsin.backtest.history import Period
+from tocsin.columns import Column, as_list
 from tocsin.engine.outputs import Outputs
 from tocsin.language.model.masks import shown_field, shown_fields, shown_value
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.streams import Stream
-from tocsin.plugin import Capture, Field, Firing
+from tocsin.plugin import Capture, Field, Firing, Type
 
 _TEXT, _WHOLE = pa.string(), pa.int64()
 
@@ -100,45 +101,43 @@ def refused_table(letters: Sequence[Mapping[str, Any]]) -> Columns:
 
 
 class StreamColumns:
-    """This gathers one stream's records in a period, a batch and a column at a time."""
+    """This gathers one stream's records in a period, from the blocks of a tap `InColumns`."""
 
     def __init__(self, plan: Plan, stream: Stream, period: Period) -> None:
         self._stream, self._masker, self._period = stream, plan.masker, period
-        self._layout = _Layout([stream], ())
-        self._time = free_name("time", "_", self._layout.keys(stream) | self._layout.fields(stream), ())
-        self._parts = [self._columns([], [])]
+        self._time = free_name("time", "_", stream.readable, ())
+        self._parts = [self._columns([[]] * (2 + len(stream.columns)))]
 
     def add(self, outputs: Outputs) -> None:
-        if not (records := outputs.records.get(self._stream.name)):
-            return
-        part = self._columns(records, outputs.times[self._stream.name])
-        if self._period != Period():
-            times = part[self._time].cast(_WHOLE)
-            within = pc.and_(pc.greater_equal(times, self._period.start), pc.less(times, self._period.end))
-            part = {name: column.filter(within) for name, column in part.items()}
-        self._parts.append(part)
+        for part in map(self._columns, outputs.blocks.get(self._stream.name, ())):
+            if self._period != Period():
+                times = part[self._time].cast(_WHOLE)
+                within = pc.and_(pc.greater_equal(times, self._period.start), pc.less(times, self._period.end))
+                part = {name: column.filter(within) for name, column in part.items()}
+            self._parts.append(part)
 
     def joined(self) -> Columns:
         return {name: joined([part[name] for part in self._parts]) for name in self._parts[0]}
 
-    def _columns(self, records: Sequence[tuple[Any, Sequence[Any]]], times: Sequence[int]) -> Columns:
-        stream, keys, rows = self._stream, values_at(0, records), values_at(1, records)
-        columns = {self._time: pa.array(times, TIME)}
-        for place, (name, value) in enumerate(stream.keys.items()):
+    def _columns(self, block: Sequence[Column]) -> Columns:
+        stream, (times, keys, *own) = self._stream, block
+        columns = {self._time: array_of(Field("", Type.TIMESTAMP), times)}
+        for place, (name, key) in enumerate(stream.keys.items()):
             values = values_at(place, keys) if len(stream.keys) > 1 else keys
-            columns[name] = self._array(Field(name, value.type), values, value.masked)
-        places = {field.name: place for place, field in enumerate(stream.fields)}
-        for name, field in self._layout.fields(stream).items():
-            place = places[field.name]
-            columns[name] = self._array(stream.fields[place], values_at(place, rows), field.name in stream.masked_names)
+            columns[name] = self._array(Field(name, key.type), values, key.masked)
+        for column, values in zip(stream.columns, own, strict=True):
+            for place, field in enumerate(column.fields):
+                if field.name not in stream.keys:
+                    items = values if column.first is None else values_at(place, values)
+                    columns[field.name] = self._array(field, items, column.value.masked)
         return columns
 
-    def _array(self, field: Field, values: list[Any], is_masked: bool) -> Array:
+    def _array(self, field: Field, values: Column, is_masked: bool) -> Array:
         if not is_masked:
             return array_of(field, values)
         hide = partial(self._masker.hide, field)
         is_hashable = not (field.length or field.type.is_collection or field.json_spelling)
-        return array_of(shown_field(field), list(map(cache(hide) if is_hashable else hide, values)))
+        return array_of(shown_field(field), list(map(cache(hide) if is_hashable else hide, as_list(values))))
 
 
 class _Layout:

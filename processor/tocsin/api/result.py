@@ -22,7 +22,7 @@ from tocsin.backtest.wording import counted
 from tocsin.bootstrap.registry import naming_plugins
 from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
-from tocsin.engine.outputs import Outputs
+from tocsin.engine.outputs import InColumns, Outputs
 from tocsin.files.inputs.parts.file_set import FileSet, is_pipe
 from tocsin.plugin import Capture, did_you_mean
 
@@ -138,7 +138,7 @@ class Result:
             trial, history = self._backtest.main.trial, self._backtest.history
             columns = record_tables.StreamColumns(trial.plan, trial.plan.streams[name], history.period)
             with self._reading_again():
-                for _, outputs in history.replay([replace(trial, taps=[name])], QuietSummary()):
+                for _, outputs in history.replay([replace(trial, taps=InColumns([name]))], QuietSummary()):
                     columns.add(outputs)
             self._streams[name] = Table(columns.joined)
         return self._streams[name]

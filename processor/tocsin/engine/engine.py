@@ -24,7 +24,7 @@ from tocsin.engine.failures import Failures
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.reordering import Tombstone
 from tocsin.engine.inputs.source_time import SourceTime, Step, with_deletes_apart
-from tocsin.engine.outputs import Outputs
+from tocsin.engine.outputs import InColumns, Outputs
 from tocsin.engine.rules.orphaned_state import close_task
 from tocsin.engine.rules.resolving import find_episodes
 from tocsin.engine.shuffle.exchange import Shuffle
@@ -71,6 +71,7 @@ class Engine:
         self._changes: Changes = {}
         failures = Failures(keeps_details=not plan.has_masks)
         self.outputs = Outputs(records={stream: [] for stream in taps}, failures=failures, masker=plan.masker)
+        self.outputs.blocks = {stream: [] for stream in taps} if isinstance(taps, InColumns) else {}
         self.views = TableViews(plan, history or TableHistory({}))
         lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}
         self.lookups = {**lookups, **self.views.by_name}

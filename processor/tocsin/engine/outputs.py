@@ -2,10 +2,11 @@
 
 import ctypes
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tocsin.columns import Column
 from tocsin.engine.failures import Failures
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.streams import Stream
@@ -27,6 +28,10 @@ class Count(ctypes.c_int64):
     def take(self) -> int:
         value, self.value = self.value, 0
         return value
+
+
+class InColumns(frozenset[str]):
+    """These are taps whose records come out as `Outputs.blocks`, and not as `records` and `times`."""
 
 
 class Address(NamedTuple):
@@ -84,6 +89,10 @@ class Outputs:
     """The records of each tapped stream, with their keys."""
     times: dict[str, list[int]] = field(default_factory=dict, kw_only=True)
     """The time of each of those records."""
+    blocks: dict[str, list[list[Column]]] = field(default_factory=dict, kw_only=True)
+    """The records of each tap that is `InColumns`. A block has their times, their keys, and the stream's columns."""
+    flushes: list[Callable[[], None]] = field(default_factory=list, kw_only=True)
+    """`take` calls these first, for the blocks that are not yet full."""
     counts: Counter[str] = field(default_factory=Counter)
     refused: list[Refused] = field(default_factory=list)
     failures: Failures = field(default_factory=Failures)
@@ -133,6 +142,10 @@ class Outputs:
         records = {stream: list(rows) for stream, rows in self.records.items() if rows}
         taken = Outputs(self.firings, self.files, records, self.counts, self.refused, self.failures.take())
         taken.times = {stream: list(self.times[stream]) for stream in records}
+        for flush in self.flushes:
+            flush()
+        for stream, blocks in self.blocks.items():
+            taken.blocks[stream], blocks[:] = list(blocks), []
         taken.failed_actions, self.failed_actions = self.failed_actions, []
         self.firings, self.files, self.counts, self.refused = [], {}, Counter(), []
         taken.symptoms = [(*about, had.take(), cases.value) for *about, had, cases in self._watched if cases]  # type: ignore[misc]

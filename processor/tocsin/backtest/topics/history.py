@@ -219,6 +219,8 @@ class _OutputMerger:
             whole.refused += part.refused
             whole.failures.absorb(part.failures)
             whole.symptoms += part.symptoms
+            for stream, blocks in part.blocks.items():
+                whole.blocks.setdefault(stream, []).extend(blocks)
             for stream, records in part.records.items():
                 whole.records.setdefault(stream, []).extend(records)
                 whole.times.setdefault(stream, []).extend(part.times[stream])

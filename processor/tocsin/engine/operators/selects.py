@@ -1,6 +1,7 @@
 """These are the operators for SELECT and WHERE, and those that number a stream's records and hand them out."""
 
 from tocsin.engine.expressions import arithmetic
+from tocsin.engine.operators.column_taps import ColumnTap
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.steps import step
@@ -57,9 +58,13 @@ def add_tap(stream: Stream, pipeline: Pipeline) -> None:
     stage, records = pipeline.stage, pipeline.state.outputs.records.get(stream.name)
     if records is not None and stream.name in stage.own and output_id(stream.name) not in stage.suspended:
         with pipeline.operator(f"output of {stream.title}", stream):
-            program = pipeline.program
+            program, outputs = pipeline.program, pipeline.state.outputs
+            if stream.name in outputs.blocks:
+                values = [pipeline.time, pipeline.key, *pipeline.expressions.columns(stream)]
+                outputs.flushes.append(ColumnTap(program, values, outputs.blocks[stream.name].append).flush)
+                return
             program.call(records.append, program.tuple([pipeline.key, pipeline.expressions.record(stream)]))
-            program.call(pipeline.state.outputs.times.setdefault(stream.name, []).append, pipeline.time)
+            program.call(outputs.times.setdefault(stream.name, []).append, pipeline.time)
 
 
 @step
