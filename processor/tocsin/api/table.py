@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tocsin.plugin import did_you_mean, format_time, from_datetime
 
 if TYPE_CHECKING:
-    import pandas
+    import pandas  # type: ignore[import-untyped,unused-ignore]
     import polars
 
 _ROWS_SHOWN, _COLUMNS_SHOWN, _LONGEST_CELL = 20, 40, 40
