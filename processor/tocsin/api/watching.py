@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 from typing import TYPE_CHECKING, Any, Self
 
@@ -77,7 +77,12 @@ class Watch:
             stack.enter_context(Updater(hub, follower, patient=False).running())
             self._listener: Listener | None = hub.listen(text, mode, self._news.set)
             self._stop = weakref.finalize(self, stack.pop_all().close)
-        self._deadline = None if length is None else time.monotonic() + length / SECOND
+        self._length = length
+
+    @cached_property
+    def _deadline(self) -> float | None:
+        """Returns when the watch ends, counted from the first wait for a change."""
+        return None if self._length is None else time.monotonic() + self._length / SECOND
 
     @property
     def rows(self) -> list[Row]:

@@ -59,7 +59,7 @@ def _constant(scope: Scope, value: object) -> Constant:
         case Decimal():
             return constant(from_number(value, Type.DECIMAL), Type.DECIMAL)
         case float():  # As a number that is written in the query, it equals the DECIMAL that has its digits.
-            literal: object = Decimal(repr(from_number(float(value), Type.DOUBLE)))
+            literal: bool | int | Decimal | str | None = Decimal(repr(from_number(float(value), Type.DOUBLE)))
         case str():
             literal = str.__str__(value)  # A subclass, such as a StrEnum, counts as its text.
         case bool() | None:
