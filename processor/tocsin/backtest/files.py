@@ -14,7 +14,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.time.bounds import NO_WATERMARK
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.opening import STANDARD_INPUT, open_input
 from tocsin.files.inputs.parts.file_set import FileSet, Input, is_pipe
 from tocsin.files.inputs.rows import BadRecord

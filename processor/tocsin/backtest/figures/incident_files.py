@@ -11,7 +11,7 @@ from tocsin.backtest.figures.incidents import NOT_ENDED, WHOLE_KEY, Incident, In
 from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.documents import loosely
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.opening import read_frame, read_rows
 from tocsin.files.inputs.parts.file_set import FileSet, Input
 from tocsin.files.inputs.rows import Rows

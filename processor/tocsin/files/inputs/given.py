@@ -8,8 +8,8 @@ from itertools import chain, islice
 from typing import Any
 
 from tocsin.common.errors import UsageError
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.frames.dicts import Dicts
-from tocsin.files.inputs.frames.frame import Frame
 from tocsin.files.inputs.parts.file_set import FileSet, OpenStore
 
 _KINDS = "a data frame, an Arrow stream, a path, a list of dicts, or a dict of columns"

@@ -18,7 +18,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.tidying import tidied
 from tocsin.files.dumps import container
 from tocsin.files.inputs.documents import back_to_back, document_rows, json_values, line_values, member_names
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.kcat_envelopes import are_envelopes
 from tocsin.files.inputs.kinds import AVRO, PARQUET, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines

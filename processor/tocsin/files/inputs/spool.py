@@ -1,6 +1,7 @@
 """A spool keeps columns while they are sorted, in a temporary file unless they came from memory."""
 
 import pickle
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from os import SEEK_END
@@ -17,8 +18,18 @@ Run = list[tuple[int, int]]
 """A run lists where each of its blocks is in a spool, and how many bytes it has."""
 
 
-class FileSpool(ExitStack):
-    """This spool holds blocks of records. Its file has no name, so nothing is left even if the process is killed."""
+class Spool(ExitStack):
+    """A spool holds blocks of records until it is closed."""
+
+    @abstractmethod
+    def write(self, blocks: Iterable[Columns]) -> Run: ...
+
+    @abstractmethod
+    def read(self, run: Run) -> Iterator[Columns]: ...
+
+
+class FileSpool(Spool):
+    """This spool's file has no name, so nothing is left even if the process is killed."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,7 +56,7 @@ class FileSpool(ExitStack):
             yield pickle.load(self._file)
 
 
-class MemorySpool(ExitStack):
+class MemorySpool(Spool):
     """This spool holds the blocks as they are, so a frame's columns are not copied. They count as no bytes."""
 
     def __init__(self) -> None:
@@ -60,6 +71,3 @@ class MemorySpool(ExitStack):
 
     def read(self, run: Run) -> Iterator[Columns]:
         return (self._blocks[place] for place, _ in run)
-
-
-Spool = FileSpool | MemorySpool

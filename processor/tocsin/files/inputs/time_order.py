@@ -17,7 +17,7 @@ from tocsin.columns import Column, Keys, Numbers, joined, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
 from tocsin.engine.time.bounds import NO_WATERMARK
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.opening import count_if_in_order, is_saved_topic
 from tocsin.files.inputs.parts.file_set import FileSet, Input
 from tocsin.files.inputs.parts.hive import secrets_hidden

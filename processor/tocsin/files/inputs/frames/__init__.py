@@ -1,4 +1,4 @@
 """This package reads records that are already in memory: data frames, Arrow's streams, and dicts.
 
-Start with `frame.py`. `libraries.py` has all that depends on whose frame it is.
+`columnar.py` and `dicts.py` have the two kinds of `Frame`. `libraries.py` has all that depends on whose frame it is.
 """

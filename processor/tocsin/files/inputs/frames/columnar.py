@@ -13,7 +13,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.arrow_columns import only_where
 from tocsin.files.inputs.arrow_values import ArrowArray, as_flags, as_numpy, unwrapped
 from tocsin.files.inputs.documents import loosely, member_names
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.frames.libraries import Chunk, Values
 from tocsin.files.inputs.frames.objects import plain_column
 from tocsin.files.inputs.record_batches import decoded_rows, rows_at_once

@@ -8,7 +8,7 @@ import msgspec
 
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.frames.objects import plain
 from tocsin.files.inputs.lines import numbered_lines
 from tocsin.files.inputs.opening import json_rows

@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
 
     size: int
     names: list[str]
-    columns: list[Callable[[], Values]]
+    columns: Sequence[Callable[[], Values]]
     spare_times: Callable[[], Values] | None = None
     """This has the times of an index with no name."""
 

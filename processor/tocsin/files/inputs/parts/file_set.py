@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tocsin.common.errors import UsageError
 from tocsin.files.dumps.object_store import ObjectStore
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.opening import STANDARD_INPUT
 from tocsin.files.inputs.parts.trees import MOST_PARTS, Bucket, Disk, Entry, too_many
 from tocsin.files.inputs.parts.walking import Part, walk

@@ -9,7 +9,7 @@ from io import BufferedReader
 from tocsin.columns import Column, Numbers, null_positions, whole_array
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Positions
-from tocsin.files.inputs.frames.frame import Frame
+from tocsin.files.inputs.frame import Frame
 from tocsin.files.inputs.opening import read_frame, read_rows
 from tocsin.files.inputs.parts.file_set import FileSet, Input
 from tocsin.files.inputs.parts.hive import Partitions, folder_values, secrets_hidden, without_secrets
