@@ -49,6 +49,17 @@ def test_the_firing_is_at_its_record_or_between_two(plan, step, place):
     assert place_of_firing(dump_of(READINGS + plan, readings(VALUES, step=step), then=200)) == FiringPlace(*place)
 
 
+def test_a_join_and_a_signal_fire_at_records_of_their_own():
+    join = """SELECT ts, v AS w STREAM later FROM s
+    SELECT v, w STREAM j FROM s JOIN later ON s.k = later.k AND w > v + 6 WITHIN 1m
+    RULE r ON j WHEN v = 2 DO DUMP -5 TO 1"""
+    signal = "DECLARE v INTEGER STREAM s, 1/360 FILE 's.txt' SELECT * STREAM o FROM s>2 RULE r ON o WHEN o[0] = 9"
+    dumps = dump_of(READINGS + join, readings(VALUES)), dump_of(f"{signal} DO DUMP -2 TO 2", [[v] for v in VALUES])
+    for dump, fired in zip(dumps, ([2, 9], [9]), strict=True):
+        place = place_of_firing(dump)
+        assert (place.is_record, dump.records[place.before][2:]) == (True, fired)
+
+
 def test_the_place_outlasts_a_restart_and_is_guessed_from_times_without_the_header():
     records = readings(VALUES)
     [dump] = Driver(f"{READINGS}{HIGH} -2 TO 3 OF s").feed(records[:4]).restart().feed(records[4:]).files.values()

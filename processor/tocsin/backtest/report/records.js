@@ -1,8 +1,15 @@
 // A dump: its firing, its charts and the table of its records. The console has this script too.
 
 const drawDump = (() => {
-  const CELLS_AT_ONCE = 1500, MOST_PRINTED_ROWS = 2000, PRINTED_WIDTH = 660, NARROW = 640, PIXELS_A_COLUMN = 75;
+  const CELLS_AT_ONCE = 1500, MOST_PRINTED_ROWS = 2000, PRINTED_WIDTH = 660, NARROW = 640;
   const figure = (number) => number.toLocaleString("en");
+
+  function leastWidth(table) {
+    table.style.width = 0;
+    const width = table.offsetWidth;
+    table.style.width = "";
+    return width;
+  }
 
   function recordsTable({ columns, rows, count, before, on_row: onRow }, fired) {
     const step = Math.max(10, Math.min(60, Math.floor(CELLS_AT_ONCE / columns.length)));
@@ -42,8 +49,8 @@ const drawDump = (() => {
       body.replaceChildren(html("table", { "aria-label": "Records" }, html("thead", {}, head), html("tbody", {},
         more(from, "earlier", () => (first = Math.max(0, first - 4 * step))), lines,
         more(found.length - to, "later", () => (stop = Math.min(found.length, stop + 4 * step))))));
-      const width = isPrinted ? PRINTED_WIDTH : body.clientWidth;
-      body.classList.toggle("stacked", width < NARROW || (isPrinted && columns.length * PIXELS_A_COLUMN > width));
+      body.className = `box rows${isPrinted ? " printed" : ""}`;
+      body.classList.toggle("stacked", isPrinted ? leastWidth(body.firstChild) > PRINTED_WIDTH : body.clientWidth < NARROW);
       status.textContent = found === everyRow ? "" : `${figure(found.length)} of ${figure(rows.length)} have “${search.value}”`;
     }
 
