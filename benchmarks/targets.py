@@ -17,6 +17,7 @@ from benchmarks.workloads import (
     latency,
     listeners,
     plans,
+    scoring,
     start,
     storm,
 )
@@ -98,6 +99,13 @@ def _first_grouped_page(name: str) -> Target:
     return Target("grouped", f"{name}: time of the first page, past WAIT", seconds, " s", at_most=5)
 
 
+def _model_cost(name: str) -> Target:
+    def cost(found: Found) -> float:
+        return found.figure("scoring", scoring.COST, name)
+
+    return Target("scoring", f"{name}: a batch function's time against the model's own", cost, "x", at_most=1.5)
+
+
 def _sweep(found: Found) -> float:
     return found.rate("backtest", backtest.PARQUET) / found.rate("backtest", backtest.SWEEP)
 
@@ -119,6 +127,7 @@ TARGETS = [
     _backtest(backtest.JSON_LINES, 2_000_000),
     *(_against("backtest", name, backtest.PARQUET, 1) for name in backtest.FRAMES),
     Target("backtest", "time of a sweep of 10 against one plan's", _sweep, "x", at_most=3),
+    *map(_model_cost, (scoring.BACKTEST, scoring.WORKER)),
     _capped("keys", "bytes of memory a key", keys.BYTES, 250),
     _capped("keys", "time to restore", keys.RESTORE, 1.5, " s"),
     _capped("latency", "p99", latency.P99, 50, " ms"),

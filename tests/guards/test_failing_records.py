@@ -88,7 +88,7 @@ def test_a_function_gives_null(type, good, bad, caplog):
     assert result.failures == {"function odd": 1}
     [line] = caplog.messages
     assert line.startswith("the function odd failed at ")
-    assert '.jsonl:3 (key {"k":"a"}, time 2025-01-01T00:00:02Z): it ' in line
+    assert '<s>:3 (key {"k":"a"}, time 2025-01-01T00:00:02Z): it ' in line
 
 
 def test_ctrl_c_in_a_plugin_is_no_failure_of_its_own():
