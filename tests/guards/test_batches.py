@@ -75,8 +75,11 @@ def test_a_function_may_change_its_columns_and_is_never_called_for_no_rows():
     assert computed(lambda x: 1 / 0, records=[None, None]) == ([None, None], 0)
 
 
-def test_equal_rows_have_one_result_whichever_comes_first():
-    assert computed(np.signbit, records=[-0.0, 0.0])[0] == computed(np.signbit, records=[0.0, -0.0])[0] == [0, 0]
+def test_only_equal_rows_share_a_result():
+    given, names = [], [{"name": name} for name in ("ab", "abc", "ab", "")]
+    assert computed(lambda name: given.append(len(name)) or list(map(len, name)), "name", names)[0] == [2, 3, 2, 0]
+    assert given[0] == 3
+    assert computed(np.signbit, records=[-0.0, 0.0])[0] == [1, 0]
 
 
 @pytest.mark.parametrize(("bad", "most_calls"), [({700}, 25), (set(range(1000)), 1500)], ids=["one", "all"])

@@ -185,6 +185,8 @@ class Task:
         with self._outputs.failures.listening(lambda: "while its state was saved"):
             self.checkpoints.save()
         self.timers.trim()
+        if self._rehearsal:
+            self._rehearsal.end()
         if (watermarks := self._watermarks()) != self._saved_watermarks:
             self._saved_watermarks = watermarks
             self.writer.watermarks(watermarks)

@@ -177,7 +177,9 @@ class TaskState:
     def results_of(self, call: FunctionCall) -> Results:
         """Returns the results that all uses of this batch function share."""
         assert isinstance(call.code, BatchCode)
-        return self.batch_results.setdefault(call.code, Results(call.code))
+        if call.code not in self.batch_results:
+            self.batch_results[call.code] = Results(call.code)
+        return self.batch_results[call.code]
 
     def finder(self, stream: LookedUp, lookalikes: Count | None = None) -> Finder:
         return self._table_of(stream).finder(stream.match, lookalikes)

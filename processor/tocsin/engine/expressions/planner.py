@@ -65,8 +65,8 @@ class Expressions:
         self.fields: dict[tuple[str, int], Value] = {}
         self.variables: dict[str, Value] = {}
         self.windows: dict[str, Value] = {}
-        self.batch_lookup: Callable[[FunctionCall], Callable[[Any], Any]] | None = None
-        """For the call of a batch function, this returns the code that finds a result by the tuple of its arguments."""
+        self.batch_steps: Callable[[FunctionCall, list[Value]], Value] | None = None
+        """This adds the steps that look up a batch function's result. Without it, each row is a call."""
         self._elements: dict[str, Value] = {}
         """These are the current items of the `[_]` that is being planned."""
         self._aliased: dict[Expression, Value] | None = None
@@ -164,14 +164,13 @@ class Expressions:
             case Window():
                 return self.windows[expression.fingerprint]
             case Arguments():
-                return self._arguments(expression.operands, expression.nullable)
+                return self._arguments(expression)
             case Mapped():
                 return self._mapped(expression)
             case Reduction():
                 return self._reduction(expression)
-            case FunctionCall(takes_batch=True) if self.batch_lookup:
-                row = self._arguments(expression.operands, [expression.takes_null] * len(expression.operands))
-                return self.call(expression.name, self.batch_lookup(expression), [row], expression.type)
+            case FunctionCall(takes_batch=True) if self.batch_steps:
+                return self.batch_steps(expression, list(map(self.value, expression.operands)))
             case FunctionCall():
                 operands = list(map(self.value, expression.operands))
                 return self.call(expression.name, expression.code, operands, expression.type, expression.takes_null)
@@ -246,11 +245,11 @@ class Expressions:
             program.move(self.as_kind(self.value(case.operands[-1]), kind), result)
         return result
 
-    def _arguments(self, operands: Sequence[Expression], nullable: Sequence[bool]) -> Value:
-        program, values = self.program, list(map(self.value, operands))
+    def _arguments(self, arguments: Arguments) -> Value:
+        program, values = self.program, list(map(self.value, arguments.operands))
         result = program.result(OBJECT, basics.move, Register.of(OBJECT))
         with program.block() as block:
-            for value, is_nullable in zip(values, nullable, strict=True):
+            for value, is_nullable in zip(values, arguments.nullable, strict=True):
                 if not is_nullable:
                     block.leave_if(basics.is_null, value)
             program.move(program.tuple(values), result)

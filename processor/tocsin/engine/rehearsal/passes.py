@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from tocsin.columns import Keys
-from tocsin.columns.flat import Array
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.operators.pairs import define_pair, store_partner
 from tocsin.engine.operators.reader import Reader, move_time
@@ -16,8 +15,8 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.program import Chain, Program, Value
 from tocsin.engine.program.steps import execute, step
 from tocsin.engine.program.values import BARE, NULL_WORD, TRUTH, Register
+from tocsin.engine.rehearsal.scratch import ScratchTable
 from tocsin.engine.state.key_index import Cursor, KeyIndex, Part, record_at, release_all
-from tocsin.engine.state.table import KeyTable
 from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.engine.tables.operator import look_up
 from tocsin.engine.windows.sliding import copy_parts
@@ -43,21 +42,6 @@ class _Ahead(Expressions):
         return Register.of(kind_of_value(expression)) if is_absent or is_later else super()._value(expression)
 
 
-class _Numbering(KeyTable):
-    """This table has no state, and is empty between uses."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.seal()
-
-    def number(self, keys: Keys) -> tuple[Array, Keys]:
-        """Returns each key's position among the distinct ones, and those."""
-        places, distinct = self.find_all(keys, adds=True), self.keys_at(self.slots)
-        self.index.count = self.index.used = 0
-        self.index.buckets.fill(0)
-        return places, distinct
-
-
 class PassProgram:
     """This is the program of the pass with that number. The pipeline must be planned first, as this uses its columns.
 
@@ -70,9 +54,11 @@ class PassProgram:
         self._program, self._time = self._expressions.program, Register.of(BARE, 0)
         self._turn = Turn(cursor=self._cursor, time=self._time, watermark=Register.of(BARE, 0))
         self._expressions.fields |= reader.row_fields
-        self._expressions.batch_lookup = lambda call: pipeline.state.results_of(call).setdefault
+        results_of = pipeline.state.results_of
+        self._expressions.batch_steps = lambda call, values: results_of(call).add_steps(self._expressions, values, None)
         self._flags: dict[str, Register] = {}
-        self._numbering = _Numbering()
+        self._distinct = ScratchTable()
+        self._distinct.seal()
         self._parts: dict[tuple[int, int], Part] = {}
         streams = [stream for stream in pipeline.stage.streams.values() if stream in self._own.streams]
         with self._program.writing() as computing:
@@ -91,12 +77,13 @@ class PassProgram:
         """Runs the pass for the records of the reader's batch from `start` on, which have these keys."""
         table, width, places, count = self._state.table, self._width, np.zeros(len(keys), np.int64), 0
         if width:
-            places, distinct = self._numbering.number(keys)
-            count = len(distinct)
+            places, count = self._distinct.find_all(keys, adds=True), len(self._distinct)
+            slots = table.find_all(self._distinct.keys_at(self._distinct.slots))
+            self._distinct.clear()
         copies, feed = np.zeros(count * width + 1, np.int64), self._reader.feed
         try:
             if width:
-                _copy_records(table.index, table.find_all(distinct), count, self._saved_parts, copies)
+                _copy_records(table.index, slots, count, self._saved_parts, copies)
             self._turn.watermark.word = feed.watermark
             rows = start, len(keys), feed.times, feed.watermarks
             _run_rows(self._turn, self._program.chain.first, *rows, copies, places * width)

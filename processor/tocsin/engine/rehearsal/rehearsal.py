@@ -4,14 +4,18 @@ from tocsin.columns import Keys
 from tocsin.engine.operators.reader import Reader
 from tocsin.engine.outputs import Count
 from tocsin.engine.planning.pipeline import Pipeline
+from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.rehearsal.passes import PassProgram
 from tocsin.engine.state.key_index import Cursor
 from tocsin.guards.failures import Listening
 from tocsin.kernels import Ints
 from tocsin.language.analysis.batch_calls import NEVER, BatchCalls
+from tocsin.language.model.expressions import FunctionCall
 
-MOST_ROWS = 32_768
+_MOST_ROWS = 32_768
+_MOST_ARGUMENTS = 8 * _MOST_ROWS
+"""A rehearsal takes fewer records where each has many calls, so that its rows of arguments stay below this."""
 _FEWEST_ROWS = 16
 """Rehearsals are at least this many records apart, so that they cost little where each record misses."""
 
@@ -29,14 +33,14 @@ class Rehearsal:
         self._results = pipeline.state.batch_results
         self._passes: list[PassProgram] = []
         self._keys = Keys.of([])
-        self._start, self._reach = 0, MOST_ROWS
+        calls = sum(site.length or 1 for each in self._calls.passes for site in each.sites.values())
+        self._most = max(min(_MOST_ROWS, _MOST_ARGUMENTS // max(calls, 1)), _FEWEST_ROWS)
+        self._start, self._reach = 0, self._most
         self._due = Count()
         """This is the row at which the next rehearsal starts."""
         self._has_missed = False
-        pass_of, program, results_of = self._calls.pass_of, pipeline.program, pipeline.state.results_of
-        pipeline.expressions.batch_lookup = lambda call: (
-            results_of(call).__getitem__ if pass_of.get(call, NEVER) < NEVER else results_of(call).unforeseen
-        )
+        pass_of, program = self._calls.pass_of, pipeline.program
+        pipeline.expressions.batch_steps = self._add_call
         paces = {f"{call.name.lower()} for {'a batch' if n < NEVER else 'each record'}" for call, n in pass_of.items()}
         name = f"call {', '.join(sorted(paces))}"
         with pipeline.operator(name), program.when(_is_due, pipeline.cursor, self._due):
@@ -50,17 +54,22 @@ class Rehearsal:
     def begin(self, keys: Keys) -> None:
         """Starts a batch, whose records have these keys."""
         self._keys, self._due.value = keys, 0
-        for results in self._results.values():
-            results.missed = self._missed
 
     def end(self) -> None:
+        """Frees the batch's results, and those that timers have asked for."""
         self._keys = self._keys[:0]
         for results in self._results.values():
             results.clear()
 
+    def _add_call(self, call: FunctionCall, values: list[Value]) -> Value:
+        results, is_rehearsed = self._pipeline.state.results_of(call), self._calls.pass_of.get(call, NEVER) < NEVER
+        results.missed = self._missed
+        if_open = results.settle_missed if is_rehearsed else results.settle
+        return results.add_steps(self._pipeline.expressions, values, if_open)
+
     def _rehearse(self) -> None:
         if not self._has_missed:
-            self._reach = min(2 * self._reach, MOST_ROWS)
+            self._reach = min(2 * self._reach, self._most)
         self._start, self._has_missed = self._pipeline.cursor.row, False
         self._due.value = self._start + self._reach
         if len(keys := self._keys[self._start : self._due.value]) == 1:
@@ -73,9 +82,9 @@ class Rehearsal:
                 results.compute_new()
 
     def _missed(self) -> None:
-        if not self._has_missed:
+        if self._keys and not self._has_missed:
             right = max(self._pipeline.cursor.row + 1 - self._start, _FEWEST_ROWS)
-            self._due.value, self._reach, self._has_missed = self._start + right, min(2 * right, MOST_ROWS), True
+            self._due.value, self._reach, self._has_missed = self._start + right, min(2 * right, self._most), True
 
 
 @step

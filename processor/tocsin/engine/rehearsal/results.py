@@ -1,54 +1,118 @@
 """This module keeps a batch function's results by their arguments, for as long as one batch is worked on."""
 
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
-from tocsin.guards.batches import BatchCode, Row
+import numpy as np
+
+from tocsin.columns import Column, Numbers
+from tocsin.engine.expressions.planner import Expressions
+from tocsin.engine.program import basics
+from tocsin.engine.program.program import Value
+from tocsin.engine.program.steps import python_step, step
+from tocsin.engine.program.values import BARE, OBJECT, Register, assign, kind_of, read, write
+from tocsin.engine.rehearsal.scratch import ScratchTable
+from tocsin.engine.state.key_index import KeyIndex, add, find, hash_of, record_at
+from tocsin.engine.state.layout import Layout, StateField
+from tocsin.engine.state.typed_columns import WordColumn
+from tocsin.guards.batches import BatchCode
 from tocsin.guards.failures import Failure, report
+from tocsin.kernels import Bytes, Ints, Many
+from tocsin.kernels.primitives import view
+
+_OPEN, _KNOWN = 0, 1
+"""A row is open until it is computed. One that has failed stays open, so that each record with it is reported."""
 
 
-class Results(dict[Row, Any]):
-    """A rehearsal adds rows with `setdefault`, and then calls `compute_new`. A pipeline reads them with `[]`.
+class Results:
+    """This is a table whose keys are rows of arguments, as words. Rows are entered one by one, and computed together.
 
-    It is a dict, so that kernels do both without running any Python code.
+    The word for a text is the address of the first such text that was entered.
     """
 
     def __init__(self, code: BatchCode) -> None:
-        super().__init__()
-        self.missed: Callable[[], None] | None = None
-        """While a batch is worked on, this is told of each row that a rehearsal should have foreseen."""
-        self._code, self._computed = code, 0
-        self._failures: dict[Row, Failure] = {}
-        """These rows stay out of the dict, so that each is reported when the pipeline has come to its record."""
+        self.missed: Callable[[], None] = lambda: None
+        """This is told of each row that a rehearsal should have foreseen."""
+        self._code, self._table, self._computed = code, ScratchTable(), 0
+        fields = [StateField("status"), StateField("result", kind_of(code.type))]
+        self._column = self._table.add_column(WordColumn("result", fields))
+        self._table.seal()
+        self._arguments = Layout([StateField(str(n), kind_of(type)) for n, type in enumerate(code.types)])
+        self._row = np.zeros(self._arguments.width, np.int64)
+        self._texts: dict[Any, Any] = {}
+        self._failures: dict[int, Failure] = {}
+
+    def add_steps(self, expressions: Expressions, values: list[Value], if_open: Callable[[int], None] | None) -> Value:
+        """Adds the steps that enter a row, and returns its result. That is NULL until the row has been computed.
+
+        `if_open` is `settle` or `settle_missed`, or None to leave the row for `compute_new`.
+        """
+        program, index, offset = expressions.program, self._table.index, self._column.offset
+        result = program.result(kind_of(self._code.type), basics.move, Register.of(kind_of(self._code.type)))
+        with program.block() as block:
+            for value in () if self._code.takes_null else values:
+                block.leave_if(basics.is_null, value)
+            first = self._texts.setdefault
+            values = [program.call(first, v, v, gives=OBJECT) if v.kind == OBJECT else v for v in values]
+            slot = program.result(BARE, _enter, index, self._arguments, values, self._row)
+            if if_open:
+                with program.when(_is_open, index, slot, offset):
+                    program.call(if_open, slot)
+            program.add(_read_result, index, slot, offset, expressions.no_results, result)
+        return expressions.fitted(result, self._code.type)
 
     def compute_new(self) -> None:
-        new = list(islice(self, self._computed, None))
-        rows = [row for row in new if row not in self._failures] if self._failures else new
-        results, failures = self._code.compute(rows)
-        self.update(zip(rows, results, strict=True))
-        self._failures |= failures
-        for row in filter(self._failures.__contains__, new) if self._failures else ():
-            del self[row]
-        self._computed = len(self)
+        """Calls the function for the rows that have been entered since it was last called."""
+        first, table = self._computed, self._table
+        if first == len(table):
+            return
+        slots, self._computed = np.arange(first, len(table)), len(table)
+        places = table.index.key_bytes_address + slots * (self._arguments.width * 8)
+        results, failures = self._code.compute(list(self._arguments.columns(places).values()))
+        statuses = np.full(len(slots), _KNOWN)
+        statuses[list(failures)] = _OPEN
+        self._failures |= {first + row: failure for row, failure in failures.items()}
+        columns: dict[str, Column] = {"status": Numbers(statuses), "result": results}
+        self._column.fields.fill(self._column.places(slots), columns)
 
-    def __missing__(self, row: Row) -> Any:
-        if self.missed and row not in self._failures:
+    def settle(self, slot: int) -> None:
+        """Computes an open row, or reports its failure."""
+        self.compute_new()
+        if slot in self._failures:
+            report(self._failures[slot])
+
+    def settle_missed(self, slot: int) -> None:
+        if slot >= self._computed:
             self.missed()
-        return self.unforeseen(row)
-
-    def unforeseen(self, row: Row) -> Any:
-        """Returns the result for a row that no rehearsal needs to have foreseen."""
-        if self.missed is None:
-            return self._code(*row)
-        if row not in self and row not in self._failures:
-            self[row] = None
-            self.compute_new()
-        if row in self._failures:
-            report(self._failures[row])
-        return self.get(row)
+        self.settle(slot)
 
     def clear(self) -> None:
-        super().clear()
+        self._table.clear()
+        self._texts.clear()
         self._failures.clear()
-        self.missed, self._computed = None, 0
+        self._computed = 0
+
+
+@python_step
+def _enter(index: KeyIndex, layout: Layout, values: Many[Register], row: Ints, slot: Register) -> None:
+    for n in range(len(values)):
+        if layout.kinds[n] == OBJECT:  # The row owns no reference.
+            row[layout.offsets[n]] = values[n].word
+        else:
+            write(row + layout.offsets[n], layout.kinds[n], values[n].word, values[n].null)
+    key, size = view(Bytes, row), layout.width * 8
+    found = find(index, key, size, hash_of(index, key, size))
+    slot.word, slot.null = add(index, key, size) if found < 0 else found, False
+
+
+@step
+def _is_open(index: KeyIndex, slot: Register, offset: int) -> bool:
+    return bool(record_at(index, slot.word)[offset] == _OPEN)
+
+
+@step
+def _read_result(index: KeyIndex, slot: Register, offset: int, no_results: Ints, result: Register) -> None:
+    words = record_at(index, slot.word) + offset
+    word, null = read(words + 1, result.kind)
+    no_results[0] += null and words[0] == _KNOWN
+    assign(result, word, null)

@@ -9,14 +9,14 @@ from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.operators.pairs import define_pair
 from tocsin.engine.operators.storing import field_at
 from tocsin.engine.program import basics
-from tocsin.engine.program.program import Block, Function, Lazy, Program
+from tocsin.engine.program.program import Block, Function, Lazy, Program, Value
 from tocsin.engine.program.values import OBJECT, TRUTH, Register
 from tocsin.engine.rules.judging import Again, Judged
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.tables.operator import look_up
 from tocsin.engine.task_state import TaskState
 from tocsin.language.analysis.recomputing import recomputed
-from tocsin.language.model.expressions import KEY, Expression, VariableValue, Window
+from tocsin.language.model.expressions import KEY, Expression, FunctionCall, VariableValue, Window
 from tocsin.language.model.relations import LookedUp, Paired
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Select, Stream
@@ -31,7 +31,7 @@ class _Again:
     def __init__(self, rule: Rule, state: TaskState) -> None:
         self._state, self._cursor, self._program = state, Cursor(), Program()
         self._expressions = expressions = Expressions(self._program)
-        expressions.batch_lookup = lambda call: state.results_of(call).unforeseen
+        expressions.batch_steps = self._add_batch_call
         self._window: Callable[[str, Any], Any] = lambda *_: None
         program, argument, (first, *derived) = self._program, Register.of(OBJECT), recomputed(rule.stream)
         key, row = (Lazy(OBJECT, basics.item, argument, place) for place in (0, 1))
@@ -76,6 +76,10 @@ class _Again:
         else:
             assert isinstance(stream, Paired)
             define_pair(stream, self._state.partners[stream], self._cursor, expressions)
+
+    def _add_batch_call(self, call: FunctionCall, values: list[Value]) -> Value:
+        results = self._state.results_of(call)
+        return results.add_steps(self._expressions, values, results.settle)
 
     def _prepare(self, wanted: Iterable[Expression]) -> None:
         """Reads the variables and windows in these expressions."""
