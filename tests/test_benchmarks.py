@@ -66,7 +66,7 @@ def test_a_wrong_run_does_not_count(records, found, expected, complaint):
 def test_every_plan_of_the_wide_table_is_valid():
     catalog = load_catalog()
     for case in cases.CASES:
-        if case.family != "query" and len(case.text) < 2000:  # The long ones only repeat one rule.
+        if case.family not in ("query", "search") and len(case.text) < 2000:  # The long ones only repeat one rule.
             assert "s" in check(interfaces.plan(case), catalog).streams, case.name
 
 

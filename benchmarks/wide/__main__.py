@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.model import RunError
 from benchmarks.report import markdown, number
 from benchmarks.run import pattern, positive
-from benchmarks.wide.cases import BACKTEST, CASES, EMBEDDED, QUERY, RUN, SERVER, Case
+from benchmarks.wide.cases import BACKTEST, CASES, EMBEDDED, QUERY, RIEMANN, RUN, SERVER, Case
 from benchmarks.wide.interfaces import Interfaces, Timing
 
 _SMALL, _LARGE = 5000, 500_000
@@ -34,8 +34,8 @@ class Row(NamedTuple):
 
 def sizes(row: Row, largest: int) -> list[int]:
     largest = min(largest, row.case.most or largest)
-    if row.through in (QUERY, SERVER):
-        steps = [_SMALL, largest // 10]  # Each record is a row of the index.
+    if row.through in (QUERY, SERVER, RIEMANN):
+        steps = [_SMALL, largest // 10]  # Each record is a row of the index, or an event that a client sends.
     elif row.through == RUN:
         steps = [_SMALL, largest]  # An app takes longer to start than a middle size would save.
     else:
@@ -68,7 +68,7 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
         rows += [Row(way, case) for way in (*case.through, *([RUN] if arguments.all_on_kafka and can_run else []))]
     if arguments.no_broker:
         rows = [row for row in rows if row.through in (BACKTEST, EMBEDDED)]
-    order = [BACKTEST, EMBEDDED, RUN, QUERY, SERVER]
+    order = [BACKTEST, EMBEDDED, RUN, QUERY, SERVER, RIEMANN]
     return sorted((row for row in rows if arguments.only.search(str(row))), key=lambda row: order.index(row.through))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 BACKTEST, EMBEDDED, RUN, QUERY, SERVER = "backtest", "run --input", "run", "query", "server"
+RIEMANN = "riemann"
 
 FIELDS = {
     "k": "STRING KEY",
@@ -28,6 +29,15 @@ _NUMBER, _TEXT, _NULL = "x < -1e15", "x = 'never'", "x IS NULL"
 """Conditions that never hold."""
 
 
+class Sending(NamedTuple):
+    """How Riemann's clients send their events."""
+
+    clients: int
+    events_a_frame: int
+    is_ahead: bool
+    """Whether a client sends on without waiting for an acknowledgement."""
+
+
 class Case(NamedTuple):
     family: str
     name: str
@@ -40,6 +50,7 @@ class Case(NamedTuple):
     options: tuple[str, ...] = ()
     most: int | None = None
     """The largest input, for what is too slow by nature to take more."""
+    sending: Sending | None = None
 
 
 def _judged(expression: str, clauses: str = "FROM s", never: str = _NUMBER) -> str:
@@ -350,4 +361,14 @@ _QUERIES = [
     }.items()
 ]
 
-CASES = [*_OPERATORS, *_aggregates(), *_EXPRESSIONS, *_LISTS, *_SIGNALS, *_FORMATS, *_OUTPUTS, *_QUERIES]
+_RIEMANN = [
+    Case("events", "one a frame, each awaited", "", (RIEMANN,), most=5000, sending=Sending(1, 1, False)),
+    Case("events", "one a frame, each awaited, 50 clients", "", (RIEMANN,), sending=Sending(50, 1, False)),
+    Case("events", "one a frame, sent ahead", "", (RIEMANN,), sending=Sending(1, 1, True)),
+    Case("events", "100 a frame, each awaited, 4 clients", "", (RIEMANN,), sending=Sending(4, 100, False)),
+    Case("search", "every event", "true", (RIEMANN,)),
+    Case("search", "one key", 'url = "/api/cart/0"', (RIEMANN,)),
+    Case("search", "a filter", 'f > 99 and t =~ "item-1%"', (RIEMANN,)),
+]
+
+CASES = [*_OPERATORS, *_aggregates(), *_EXPRESSIONS, *_LISTS, *_SIGNALS, *_FORMATS, *_OUTPUTS, *_QUERIES, *_RIEMANN]

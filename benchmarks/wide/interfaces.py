@@ -16,8 +16,8 @@ from benchmarks.contenders import tocsin
 from benchmarks.kafka import Kafka
 from benchmarks.model import RunError
 from benchmarks.process import Running
-from benchmarks.wide import inputs
-from benchmarks.wide.cases import BACKTEST, EMBEDDED, FIELDS, QUERIED_PLAN, QUERY, RUN, SERVER, Case
+from benchmarks.wide import inputs, riemann
+from benchmarks.wide.cases import BACKTEST, EMBEDDED, FIELDS, QUERIED_PLAN, QUERY, RIEMANN, RUN, SERVER, Case
 from benchmarks.wide.commands import Commands, Outcome
 from tests.support.registry import Registry
 from tests.support.webhook import Webhook
@@ -45,11 +45,11 @@ class Interfaces:
         self._kafka = Kafka(cleanup)
         self._commands = cleanup.enter_context(closing(Commands(timeout)))
         self._apps: dict[int, tocsin.App] = {}
-        self._servers: dict[int, tuple[Running, str]] = {}
+        self._servers: dict[int, Running] = {}
 
     def time(self, through: str, case: Case, records: int) -> Timing:
         ways = {BACKTEST: self._backtest, EMBEDDED: self._embedded, RUN: self._run}
-        return (ways | {QUERY: self._query, SERVER: self._serve})[through](case, records)
+        return (ways | {QUERY: self._query, SERVER: self._serve, RIEMANN: self._riemann})[through](case, records)
 
     def _backtest(self, case: Case, records: int) -> Timing:
         out = () if "--sweep" in case.options else ("--out", "out")
@@ -85,12 +85,8 @@ class Interfaces:
         return Timing(records, outcome.seconds, outcome.cpu_seconds)
 
     def _serve(self, case: Case, records: int) -> Timing:
-        if records not in self._servers:
-            server = self._cleanup.enter_context(self._queried(records).server(TOCSIN_SERVER_MAX_ROWS=str(records)))
-            address = server.await_log(r"the console is at (http://127.0.0.1:\d+)")[1]
-            server.await_log("answering for")
-            self._servers[records] = server, address
-        server, address = self._servers[records]
+        server = self._server(records)
+        address = server.await_log(r"the console is at (http://127.0.0.1:\d+)")[1]
         with httpx.Client(trust_env=False, timeout=_SECONDS_TO_SET_UP) as client:
             began, cpu = time.perf_counter(), server.cpu_seconds
             answer = client.get(f"{address}/api/query", params={"q": case.text})
@@ -98,6 +94,26 @@ class Interfaces:
         if not answer.json().get("rows"):
             raise RunError(f"the answer has no rows: {answer.text[:200]}")
         return timing
+
+    def _riemann(self, case: Case, records: int) -> Timing:
+        """Events are counted until Kafka has them. No worker reads them."""
+        server = self._server(records)
+        port = int(server.await_log(r"Riemann's protocol is at 127.0.0.1 port (\d+)")[1])
+        exchange = riemann.exchange(case, records, port)
+        began, cpu = time.perf_counter(), server.cpu_seconds
+        exchange()
+        return Timing(records, time.perf_counter() - began, server.cpu_seconds - cpu)
+
+    def _server(self, records: int) -> Running:
+        if records not in self._servers:
+            app = self._queried(records)
+            self._kafka.create(topic := f"{app.name}.events")
+            server = app.server(
+                TOCSIN_SERVER_MAX_ROWS=str(records), TOCSIN_RIEMANN_LISTEN="0", TOCSIN_RIEMANN_TOPIC=topic
+            )
+            self._servers[records] = self._cleanup.enter_context(server)
+            self._servers[records].await_log("answering for")
+        return self._servers[records]
 
     def _queried(self, records: int) -> tocsin.App:
         if records not in self._apps:
