@@ -342,7 +342,7 @@ _OUTPUTS = [
     Case(
         "output",
         "--sweep of 10",
-        "LET HOT = 1\nRULE r ON s WHEN AVG(f : 20) > ?HOT DO ALERT 'log'",
+        "LET HOT = 70\nRULE r ON s WHEN AVG(f : 20) > ?HOT DO ALERT 'log'",
         options=("--sweep", "HOT=" + ",".join(map(str, range(70, 80)))),
     ),
 ]

@@ -30,7 +30,7 @@ PARQUET, CSV, JSON_LINES, SWEEP = "Tocsin, Parquet", "Tocsin, CSV", "Tocsin, JSO
 FRAMES = {"Tocsin, a pandas frame": "pandas", "Tocsin, a Polars frame": "polars"}
 
 _FORMATS = {PARQUET: "parquet", CSV: "csv", JSON_LINES: "json"}
-_SWEPT_PLAN = "LET HOT = 90.0\n" + fleet.PLAN.replace("> 90", "> ?HOT")
+_SWEPT_PLAN = "LET HOT = 90.0001\n" + fleet.PLAN.replace("> 90", "> ?HOT")
 _THRESHOLDS = [f"{degrees}.0001" for degrees in range(86, 96)]
 
 

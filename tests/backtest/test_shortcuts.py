@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from tests.support.command import objects, write
-from tocsin.backtest.report import charts
+from tocsin.backtest.report import traces
 from tocsin.engine.engine import Engine
 from tocsin.files.inputs.parts import trees
 from tocsin.replay import files
@@ -53,10 +53,11 @@ def fed(monkeypatch):
 def test_a_sweep_gives_the_figures_of_separate_runs(run, tmp_path, fed, more, engines):
     write(tmp_path, plan_rql=LETS + DECLARE.format("a", "") + RULES + more, a_csv=csv(rows(1)))
     command = ("backtest", "plan.rql", "--input=a=a.csv", "--json")
-    swept = objects(run(*command, "--sweep=HOT=50,70", "--sweep=WIDTH=2,4"))
+    swept = objects(run(*command, "--sweep=HOT=60,70", "--sweep=WIDTH=3,4"))
     assert sum(fed) == 600 * engines
-    alone = [run(*command, f"--sweep=HOT={hot}", f"--sweep=WIDTH={width}") for hot in (50, 70) for width in (2, 4)]
-    assert swept == objects("".join(alone))
+    values = [(f"HOT={hot}", f"WIDTH={width}") for hot in (60, 70) for width in (3, 4)]
+    alone = [run(*command, *(f"--{how}={each}" for each in row for how in ("set", "sweep"))) for row in values]
+    assert [row | {"current": True} for row in swept] == objects("".join(alone))
     assert len({row["firings"] for row in swept if row["rule"] == "hot"}) == 4
 
 
@@ -70,7 +71,7 @@ def test_a_report_reads_once_and_needs_only_the_drawn_keys(run, tmp_path, monkey
     run("backtest", "plan.rql", "--input=a=a.csv", "--report=quick.html")
     assert (opened, sum(fed) < 3000) == (["a.csv"], is_filtered)
 
-    monkeypatch.setattr(charts, "_keys_that_matter", lambda *_: None)
+    monkeypatch.setattr(traces, "_keys_that_matter", lambda *_: None)
     run("backtest", "plan.rql", "--input=a=a.csv", "--report=plain.html")
     assert (tmp_path / "quick.html").read_text() == (tmp_path / "plain.html").read_text()
 

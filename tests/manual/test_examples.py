@@ -1,5 +1,7 @@
 """Each example finds what its simulator planted, and nothing else."""
 
+import shlex
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -7,6 +9,7 @@ from runpy import run_path
 from types import SimpleNamespace
 
 from tests.support.command import ROOT, objects, tocsin
+from tests.support.manual import shell_commands
 from tocsin.plugin import SECOND, parse_time
 
 
@@ -73,3 +76,14 @@ def test_flows(tmp_path):
     assert sorted(((r["src"], r["dst"], millis(r["window_start"])), r["bytes"]) for r in flushed) == sorted(
         usage.items()
     )
+
+
+def test_the_readmes_sweep_is_too_low_about_right_and_too_high(run, tmp_path):
+    [line] = [line for line, _ in shell_commands([ROOT / "README.md"]) if "--sweep" in line]
+    shutil.copytree(ROOT / "examples/fleet", tmp_path / "examples/fleet")
+    simulated = subprocess.run([sys.executable, "examples/fleet/simulate.py"], capture_output=True, check=True)
+    (tmp_path / "fleet.jsonl").write_bytes(simulated.stdout)
+    rows = objects(run(*shlex.split(line)[1:], "--input=readings=fleet.jsonl", "--json"))
+    low, right, high = (row for row in rows if row["rule"] == "overheat")
+    # Two pumps overheat, and one of them has a limit of its own.
+    assert (low["keys"] > 5, right["keys"], high["keys"], right["current"]) == (True, 2, 1, True)

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
+from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial, keys_that_matter
 from tocsin.backtest.wording import spell_length
 from tocsin.common.arguments import argument
 from tocsin.diagnostics.summary import Summary
@@ -65,7 +65,7 @@ class FileHistory(History, ExitStack):
             for trial, engine in zip(trials, reading.engines, strict=True):
                 if trial.probe:
                     trial.probe.attach(engine)
-            for outputs in reading.run(self._idle_until, watch, trials[0].only if len(trials) == 1 else None):
+            for outputs in reading.run(self._idle_until, watch, keys_that_matter(trials)):
                 self._progress(*reading.progress)
                 yield outputs
         for name, order in orders.items():

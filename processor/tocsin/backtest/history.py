@@ -52,7 +52,7 @@ class Trial:
     taps: Collection[str] = ()
     probe: Probe | None = None
     only: Mapping[str, set[Key]] | None = None
-    """For some sources, only these keys matter. A history may leave out the others, if this trial runs alone."""
+    """For some sources, only these keys matter. A history may leave out those that matter to no trial."""
 
     @property
     def reading(self) -> object:
@@ -235,6 +235,13 @@ def _hold_back_symptoms(outputs: Outputs, held: dict[tuple[str, str], tuple[int,
         before = held.get((name, subject), (0, 0))
         held[name, subject] = before[0] + count, before[1] + total
     outputs.symptoms = []
+
+
+def keys_that_matter(trials: Sequence[Trial]) -> dict[str, set[Key]]:
+    """Returns the `only` of several trials that share a read."""
+    onlys = [trial.only or {} for trial in trials]
+    names = (name for name in onlys[0] if all(name in only for only in onlys))
+    return {name: {key for only in onlys for key in only[name]} for name in names}
 
 
 def sharing_reads(trials: Sequence[Trial]) -> list[list[int]]:

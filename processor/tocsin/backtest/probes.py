@@ -34,6 +34,8 @@ class Watch:
     """Their values come after those of the key's fields."""
     ahead: bool = False
     """A watch that is ahead sees a record before the rules do. The others see what the rules have made of it."""
+    test: Expression | None = None
+    """A watch with a test has no keys. It sees the records of any key that pass the test."""
 
 
 class Watches:
@@ -80,7 +82,7 @@ def _probe(watch: Watch, number: int) -> Rule:
     fields, wanted = tuple(map(watch.masker.expression, watch.stream.keys.values())), frozenset(watch.keys)
     values = {str(n): expression for n, expression in enumerate([*fields, *watch.expressions])}
     step = replace(watch.rule.steps[0], needs=Needs(), expressions=values, variables=(), shown=(), level=None)
-    return Rule(f'"probe {number}', watch.stream, _is_among(fields, wanted), 0, None, 0, False, (step,))
+    return Rule(f'"probe {number}', watch.stream, watch.test or _is_among(fields, wanted), 0, None, 0, False, (step,))
 
 
 def _is_among(fields: tuple[Expression, ...], wanted: frozenset[KeyValues]) -> Expression:

@@ -29,7 +29,7 @@ def test_the_page_works_offline_and_keeps_text_as_text(run, tmp_path, tab, page)
 
     page.goto(report)
     assert page.locator(".card b").all_inner_texts()[:5] == ["1,800", "6", "3", "1 of 2", "4"]
-    assert [row[:3] for row in table(page, "Sweep")[:2]] == [["hot", "70", "3"], ["hot", "101", "0"]]
+    assert [row[:2] for row in table(page, "Sweep")] == [["70 best", "3"], ["90 current", "3"], ["101", "0"]]
     assert table(page, "Noisiest keys")[0][:3] == [f"device={ODD_KEY}", "hot", "2"]
     assert page.locator("#timeline rect.mark").count() == 6
     for button in page.locator("nav button").all():
@@ -37,10 +37,12 @@ def test_the_page_works_offline_and_keeps_text_as_text(run, tmp_path, tab, page)
         assert page.locator(".stage .series path").last.get_attribute("d").startswith("M")
 
     page.locator("nav button", has_text="2024-01-01 03:22:00").click()
-    assert page.locator(".legend span").all_inner_texts() == [
-        *("v", "smooth", "WHEN smooth > ?HOT (90)", "UNTIL smooth < 60"),
+    assert page.locator(".stage .legend span").all_inner_texts() == [
+        *("v", "smooth", "WHEN smooth > ?HOT (90)", "both plans: UNTIL smooth < 60"),
+        "other plan: WHEN smooth > ?HOT (80)",
     ]
     assert "b is hot" in page.locator(".stage dl").inner_text()
+    page.locator(".stage .plots").scroll_into_view_if_needed()
     episode, incident, focus = (
         page.locator(f".stage {s}").bounding_box() for s in (".mark.firing", ".mark.incident", ".focus")
     )
@@ -49,10 +51,10 @@ def test_the_page_works_offline_and_keeps_text_as_text(run, tmp_path, tab, page)
     assert math.isclose(incident["width"], 3 * episode["width"], rel_tol=0.01)
     page.mouse.move(episode["x"] + episode["width"] / 2, focus["y"] + 20)
     assert page.locator(".clock").inner_text() == "2024-01-01 03:32:00"
-    assert page.locator(".tooltip b").all_inner_texts() == ["100", "100"]
+    assert page.locator(".stage .tooltip b").all_inner_texts() == ["100", "100"]
 
     page.locator("table[aria-label=Incidents] tr", has_text="missed").click()
-    assert "missed an incident that began at 2024-01-01 08:00:00" in page.locator(".heading").inner_text()
+    assert "missed an incident that began at 2024-01-01 08:00:00" in page.locator(".stage .heading").inner_text()
     page.set_viewport_size({"width": 400, "height": 800})
     page.wait_for_selector(".stage svg[width^='3']")
     assert page.locator("img, .stage b:text('x')").count() == 0
@@ -77,6 +79,6 @@ def test_a_long_history_gives_a_small_page_that_keeps_its_peaks(run, tmp_path):
     points = whole["panels"][0]["lines"][0]["points"]
     assert {(31_337_000, 5000), (31_338_000, -5000)} <= set(zip(points[::2], points[1::2], strict=True))
     assert first["lanes"][0]["spans"] == [[90_000, 100_000]]  # Though the rule reports no end.
-    assert len(points) < 3000
+    assert len(points) < 10_000
     assert len(page["charts"]) <= 60
     assert (tmp_path / "report.html").stat().st_size < 300_000

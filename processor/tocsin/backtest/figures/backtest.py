@@ -22,6 +22,7 @@ from tocsin.backtest.figures.incidents import (
     score_rule,
 )
 from tocsin.backtest.figures.pages import Pages, Paging
+from tocsin.backtest.figures.ranking import best_of, place_among, spell_let, values_of
 from tocsin.backtest.figures.sweeps import sharing_streams, side_by_side
 from tocsin.backtest.figures.tally import Tally, has_ends
 from tocsin.backtest.history import History, Period, Trial
@@ -69,11 +70,17 @@ class Backtest:
     main: Candidate
     baseline: Candidate | None = None
     variants: Sequence[Candidate] = ()
+    """These are the rows of a sweep. If none has the main plan's values, one that has is added."""
     incidents: Incidents | None = None
     """After the run, these are only the incidents that the history could have shown."""
     paging: Paging = field(default_factory=Paging)
 
     def __post_init__(self) -> None:
+        self.swept = [name for name in self.variants[0].overrides if self._is_swept(name)] if self.variants else []
+        """These are the names of the LETs that the sweep varies."""
+        self.current = self._current_row() if self.variants else None
+        self._totals: dict[Candidate, list[dict[str, Any]]] = {}
+        self._best: dict[str, list[Candidate]] = {}
         self.candidates = [self.main, *([self.baseline] if self.baseline else []), *self.variants]
         for candidate in self.candidates if self.history.period.is_bounded else ():
             candidate.whole = Tally(candidate.trial.plan)
@@ -142,6 +149,41 @@ class Backtest:
 
     def totals(self, candidate: Candidate) -> list[dict[str, Any]]:
         """Returns a JSON object for each rule and, if there are several, one for them all."""
+        about = {"kind": "totals", "plan": candidate.name, "set": candidate.overrides}
+        rows = [about | row for row in self._figures_by_rule(candidate)]
+        for row in rows if self.variants else ():
+            row |= {"current": candidate is self.current, "best": candidate in self.best(row["rule"])}
+        return rows
+
+    def best(self, label: str) -> list[Candidate]:
+        """Returns the rows of the sweep that are best for a rule, or for ALL_RULES. Without incidents none is."""
+        if label not in self._best:
+            scores = {row: score for row in self.variants if (score := self.scores(row).get(label))}
+            self._best[label] = best_of(scores) if scores else []
+        return self._best[label]
+
+    def rows_differ(self, label: str) -> bool:
+        """Tells whether the rows of the sweep have different figures for a rule, or for ALL_RULES."""
+        rows = [row for variant in self.variants for row in self._figures_by_rule(variant) if row["rule"] == label]
+        return any(row != rows[0] for row in rows)
+
+    def _is_swept(self, name: str) -> bool:
+        return any(variant.overrides[name] != self.main.overrides.get(name) for variant in self.variants)
+
+    def _current_row(self) -> Candidate:
+        plan, rows = self.main.trial.plan, list(self.variants)
+        values, own = [values_of(row.trial.plan, self.swept) for row in rows], values_of(plan, self.swept)
+        if own in values:
+            return rows[values.index(own)]
+        spelt = {name: self.main.overrides.get(name) or spell_let(plan, name) for name in rows[0].overrides}
+        current = Candidate(self.main.name, spelt, replace(self.main.trial, taps=()))
+        rows.insert(place_among(values, own), current)
+        self.variants = rows
+        return current
+
+    def _figures_by_rule(self, candidate: Candidate) -> list[dict[str, Any]]:
+        if candidate in self._totals:
+            return self._totals[candidate]
         tally, extent, scores = candidate.tally, self.history.extent, self.scores(candidate)
         compared = self.baseline is not None and candidate is not self.baseline
         changes = self.changes if candidate is self.main or not compared else self._changes_of(candidate)
@@ -149,14 +191,11 @@ class Backtest:
         groups = {label: [label] for label in tally.rules}
         if len(groups) > 1:
             groups[ALL_RULES] = list(groups)
-        rows = []
+        rows = self._totals[candidate] = []
         for name, labels in groups.items():
             tracks = [track for label in labels for track in tally.tracks[label].values()]
             lasting = any(has_ends(tally.rules[label]) for label in labels)
-            row = {
-                "kind": "totals",
-                "plan": candidate.name,
-                "set": candidate.overrides,
+            row: dict[str, Any] = {
                 "rule": name,
                 "firings": sum(len(track.starts) for track in tracks),
                 "keys": len({tuple(track.key.items()) for track in tracks}),

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tocsin.backtest.figures import pages
-from tocsin.backtest.figures.backtest import Backtest, Candidate
+from tocsin.backtest.figures.backtest import ALL_RULES, Backtest, Candidate
 from tocsin.backtest.figures.compare import KINDS, Change
+from tocsin.backtest.figures.ranking import verdict
 from tocsin.backtest.wording import spell_key, spell_rate, spell_seconds
 from tocsin.plugin import format_time
 
@@ -42,17 +43,44 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def totals_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
-    """Returns the totals of these candidates, with each rule's rows together."""
+    """Returns the totals of these candidates, with each rule's rows together.
+
+    Where a sweep changes some rules' figures and not others', each of the others has one row for all its values.
+    """
     keyed = any(rule.stream.keys for candidate in candidates for rule in candidate.tally.rules.values())
+    labels = list(backtest.main.tally.rules)
+    alike = {label for label in labels if not backtest.rows_differ(label)}
     by_rule: dict[str, list[dict[str, str]]] = {}
     for candidate, marks in _told_apart(candidates):
         for totals in backtest.totals(candidate):
-            row = {"rule": totals["rule"]} | marks
-            for name, (title, spell) in _FIGURES.items():
-                shown = totals.get(name) is not None and (keyed or name != "keys")
-                row[title] = spell(totals[name]) if shown else ""
+            notes = ", ".join(name for name in ("current", "best") if totals.get(name))
+            row = {"rule": totals["rule"]} | marks | _cells(totals, keyed) | {"note": notes}
+            if candidate in backtest.variants and totals["rule"] in alike and len(alike) < len(labels):
+                if candidate is not backtest.current:
+                    continue
+                row |= {name: "any" for name in marks if name[1:] in backtest.swept and name[0] == "?"} | {"note": ""}
             by_rule.setdefault(totals["rule"], []).append(row)
     return Table.of([row for rows in by_rule.values() for row in rows])
+
+
+def sweep_table(backtest: Backtest, label: str) -> Table:
+    """Returns one rule's totals, or those of ALL_RULES, in each row of the sweep."""
+    keyed = any(rule.stream.keys for name, rule in backtest.main.tally.rules.items() if label in (name, ALL_RULES))
+    totals = (each for row in backtest.variants for each in backtest.totals(row) if each["rule"] == label)
+    names = backtest.swept or backtest.variants[0].overrides
+    return Table.of([{f"?{name}": each["set"][name] for name in names} | _cells(each, keyed) for each in totals])
+
+
+def sweep_verdict(backtest: Backtest, label: str | None = None) -> str:
+    """Says what is meant by the best row of one rule or of any, or why there is none."""
+    labels = [label] if label else [*backtest.main.tally.rules, ALL_RULES]
+    has_best, rows_differ = any(map(backtest.best, labels)), any(map(backtest.rows_differ, labels))
+    return verdict(bool(backtest.incidents and backtest.incidents.all), has_best, rows_differ)
+
+
+def _cells(totals: dict[str, Any], keyed: bool) -> dict[str, str]:
+    shown = {name for name in _FIGURES if totals.get(name) is not None and (keyed or name != "keys")}
+    return {title: spell(totals[name]) if name in shown else "" for name, (title, spell) in _FIGURES.items()}
 
 
 def sinks_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:

@@ -118,11 +118,13 @@ function drawLine(line, x, y, isThinned) {
 
 const limitKind = (limit) => `${limit.clause.toLowerCase()}${limit.other ? " other" : ""}`;
 
-// A threshold's value stands at its right end, unless another's is in the way.
+// A threshold's value stands at its right end, above it or below, unless other thresholds are in the way.
 function drawLimits(limits, y, left, right) {
   const taken = [];
   return limits.map((limit) => {
-    const up = y(limit.value), place = [up - 4, up + 13].find((each) => each > 9 && taken.every((other) => Math.abs(other - each) > 11));
+    const isFree = (base) => base > 9 && taken.every((other) => Math.abs(other - base) > 11) &&
+      limits.every(({ value }) => y(value) < base - 10 || y(value) > base + 2);
+    const up = y(limit.value), place = [up - 4, up + 12].find(isFree);
     if (place) taken.push(place);
     return [
       svg("line", { class: `limit ${limitKind(limit)}`, x1: left, x2: right, y1: up, y2: up }),
@@ -172,7 +174,7 @@ function drawPanel(chart, panel, view, { width, left, right, height }, isFirst, 
       svg("text", { class: "tick end", x: left - 8, y: Math.max(9, y(value) + 4) }, label),
     ]),
     axis.map(([grid, label]) => [grid, isLast && label]),
-    (chart.lanes ?? []).filter((lane) => lane.kind !== "baseline").reverse()
+    (chart.lanes ?? []).filter((lane) => !["baseline", "fleet"].includes(lane.kind)).reverse()
       .map((lane) => inView(lane).map((span) => band(x, span, 0, plotHeight, `wash ${lane.kind}`))),
     lanes.map((lane, n) => [
       svg("text", { class: "tick end", x: left - 8, y: plotHeight + 16 * n + 17 }, lane.name),
@@ -183,13 +185,16 @@ function drawPanel(chart, panel, view, { width, left, right, height }, isFirst, 
     svg("svg", { ...frame, viewBox: Object.values(frame).join(" ") }, lines.map((line) => drawLine(line, x, y, !!chart.thinned))),
     drawLimits(panel.limits, y, left, right),
     drawMarks(chart, view, x, plotHeight, right, isFirst),
-    least > most && svg("text", { class: "tick middle", x: (left + right) / 2, y: plotHeight / 2 }, chart.blank ?? "no values"));
+    least > most && svg("text", { class: "tick middle", x: (left + right) / 2, y: plotHeight / 2 }, "no values"));
 }
 
 function drawLegend({ lines, limits }) {
   const entry = (kind, text) => html("span", {}, html("i", { class: `swatch ${kind}` }), text);
-  return html("div", { class: "legend" },
-    lines.map((line) => entry(line.colour, line.name)), limits.map((limit) => entry(limitKind(limit), limit.label)));
+  const [own, others] = [false, true].map((isOther) => [
+    lines.filter((line) => (line.colour === "other") === isOther).map((line) => entry(line.colour, line.name)),
+    limits.filter((limit) => !!limit.other === isOther).map((limit) => entry(limitKind(limit), limit.label)),
+  ]);
+  return html("div", { class: "legend" }, own, others);
 }
 
 function nearest(points, time) {

@@ -1,80 +1,138 @@
 """A report's charts are made here. Their values come from a second replay, once it is known what to draw."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import count
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tocsin.backtest.figures.backtest import Backtest, Candidate
 from tocsin.backtest.figures.compare import Change, spell_episode
 from tocsin.backtest.figures.tally import Episode, KeyValues, has_ends
-from tocsin.backtest.history import QuietSummary
 from tocsin.backtest.probes import watched_key
+from tocsin.backtest.report.comparison import OTHER, with_other_plan
 from tocsin.backtest.report.drawn_firings import DrawnFirings
-from tocsin.backtest.report.panels import Line, Panel, panels_of
-from tocsin.backtest.report.selection import ChartSpec, spec_of_change, time_ranges
+from tocsin.backtest.report.panels import panels_of
+from tocsin.backtest.report.selection import ChartSpec, spec_of_change
 from tocsin.backtest.report.traces import Trace, Tracer
-from tocsin.backtest.wording import Wording, counted, spell_key, spell_span
-from tocsin.columns import Key
-from tocsin.diagnostics.summary import Summary
-from tocsin.engine.outputs import OVER_A_CAP
+from tocsin.backtest.wording import counted, spell_key, spell_span
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
-from tocsin.plugin import MILLISECOND, Firing, Type, format_time, show
+from tocsin.language.wording import Wording
+from tocsin.plugin import MILLISECOND, Firing, format_time, show
 
-_BUCKETS, _WIDER_IN_WHOLE, _MOST_BUCKETS_IN_ALL = 220, 3, 30_000
-_MOST_SPANS = 400
+_BUCKETS, _WIDER_IN_WHOLE, _WIDER_IN_FIRST, _MOST_BUCKETS_IN_ALL = 220, 3, 10, 30_000
+_MOST_SPANS = 1000
 _MOST_DETAILS, _LONGEST_DETAIL = 24, 200
 
 
-def draw(backtest: Backtest, specs: Sequence[ChartSpec], summary: Summary) -> list[dict[str, Any]]:
-    """Replays the history again, and returns the JSON of a chart for each spec."""
-    if not specs:
+class Charts:
+    """This makes a chart for each spec. Replay its `tracers`, with `firings` watching the first, before `to_json`."""
+
+    def __init__(self, backtest: Backtest, specs: Sequence[ChartSpec], ranges: Sequence[Episode], first: int) -> None:
+        """The page opens on the chart at `first`, which gets the most detail to zoom in on."""
+        self._backtest, self._specs, self.firings = backtest, specs, DrawnFirings(specs)
+        self._own = _Side(backtest.main, backtest.main, specs)
+        self._other = backtest.baseline and _Side(backtest.baseline, backtest.main, specs)
+        sides = [side for side in (self._own, self._other) if side]
+        widths = [_WIDER_IN_WHOLE if spec.kind == "whole" else 1 for spec in specs]
+        widths[first : first + 1] = [_WIDER_IN_FIRST] * bool(specs)
+        lines = sum(width * side.line_count(spec) for width, spec in zip(widths, specs, strict=True) for side in sides)
+        buckets = min(_BUCKETS, _MOST_BUCKETS_IN_ALL // max(1, lines))
+        for spec, width, times in zip(specs, widths, ranges, strict=True):
+            for side in sides:
+                side.trace(spec, Trace(*times, buckets * width))
+        self.tracers = [side.tracer for side in sides if side.tracer.is_needed]
+
+    def to_json(self) -> list[dict[str, Any]]:
+        backtest = self._backtest
+        changes = {spec.place: change for change in backtest.changes if (spec := spec_of_change(backtest, change))}
+        subjects: dict[tuple[str, KeyValues], int] = {}
+        return [
+            _caption(backtest, spec, changes.get(spec.place))
+            | self._values(spec)
+            | {"subject": subjects.setdefault((spec.label, spec.values), len(subjects))}
+            for spec in self._specs
+        ]
+
+    def _values(self, spec: ChartSpec) -> dict[str, Any]:
+        own, other, trace = self._own, self._other, self._own.traces[spec]
+        times = trace.start, trace.end
+        lanes = [lane("firing", "firing", own.episodes(spec), *times)]
+        lanes += [lane("baseline", OTHER, other.episodes(spec), *times)] if other else []
+        chart = {"start": trace.start / MILLISECOND, "end": trace.end / MILLISECOND, **trace.thinning()}
+        chart |= {"text": own.text(spec), "panels": own.panels(spec), "details": details(self.firings.get(spec))}
+        if other and spec in other.traces:
+            chart["panels"] = with_other_plan(own.panels(spec), other.panels(spec))
+            chart["thinned"] = chart["thinned"] or other.traces[spec].thinning()["thinned"]
+            chart["other_text"] = other.text(spec) != own.text(spec) and f"{OTHER}: {other.text(spec)}"
+        return chart | {"lanes": [*lanes, *incident_lanes(self._backtest, spec.label, spec.key, *times)]}
+
+
+class _Side:
+    """A side is one plan's part in the charts. It has those of the specs' rules that it has under the same key."""
+
+    def __init__(self, candidate: Candidate, main: Candidate, specs: Sequence[ChartSpec]) -> None:
+        self._candidate, self._plan = candidate, candidate.trial.plan
+        self.tracer, self.traces = Tracer(candidate.trial), dict[ChartSpec, Trace]()
+        self._rules: dict[str, Rule] = {}
+        # The other plan's lines must not give away what the main plan masks.
+        for spec in specs if _masked(main.trial.plan) <= _masked(self._plan) else ():
+            if (rule := candidate.tally.rules.get(spec.label)) and list(rule.stream.keys) == list(spec.key):
+                self._rules[spec.label] = rule
+        self._panels = {label: panels_of(self._plan, rule) for label, rule in self._rules.items()}
+
+    def line_count(self, spec: ChartSpec) -> int:
+        return sum(len(panel.lines) for panel in self._panels.get(spec.label, ()))
+
+    def trace(self, spec: ChartSpec, trace: Trace) -> None:
+        if rule := self._rules.get(spec.label):
+            self.tracer.add_lines(rule, self._panels[spec.label])
+            with suppress(ValueError):  # The other plan's key may be of a type that has no such value.
+                self.tracer.add_trace(rule, spec.values, trace)
+                self.traces[spec] = trace
+
+    def text(self, spec: ChartSpec) -> str:
+        rule = self._rules[spec.label]
+        return Wording(self._plan, rule.stream).rule(rule)
+
+    def panels(self, spec: ChartSpec) -> list[dict[str, Any]]:
+        rule, trace = self._rules[spec.label], self.traces[spec]
+        return [
+            panel.to_json(lambda line: {"points": trace.points(self.tracer.place_of(rule, line))})
+            for panel in self._panels[spec.label]
+        ]
+
+    def episodes(self, spec: ChartSpec) -> list[Episode]:
+        found = episodes_of(self._candidate, spec.label, spec.values)
+        if spec in self.traces and (rule := self._rules[spec.label]).episodic and not rule.alerts:
+            place = rule.stream.name, rule.name, watched_key(self._plan.masker, rule.stream, spec.values)
+            return [(start, self.tracer.ends.get((*place, start), end)) for start, end in found]
+        return found
+
+
+def _masked(plan: Plan) -> set[str]:
+    return {name for source in plan.declared for name in source.masked_names}
+
+
+def episodes_of(candidate: Candidate, label: str, key: KeyValues) -> list[Episode]:
+    track = candidate.whole.tracks.get(label, {}).get(key)
+    return list(zip(track.starts, track.ends, strict=True)) if track else []
+
+
+def lane(
+    kind: str, name: str, episodes: Iterable[Episode], start: int, end: int, most: int = _MOST_SPANS
+) -> dict[str, Any]:
+    """Returns a chart's row of episodes. If there are more than `most`, those that are close together are joined."""
+    shown = [episode for episode in episodes if episode[0] <= end and start <= episode[1]]
+    is_joined = len(shown) > most
+    gap = (end - start) / most if is_joined else 0
+    return {"kind": kind, "name": name, "spans": spans(shown, start, end, gap), "joined": is_joined}
+
+
+def incident_lanes(backtest: Backtest, label: str, key: dict[str, Any], start: int, end: int) -> list[dict[str, Any]]:
+    """Returns the row of a key's incidents, if the backtest was given incidents."""
+    if backtest.incidents is None:
         return []
-    trial = backtest.main.trial
-    panels = {rule: panels_of(trial.plan, rule) for rule in dict.fromkeys(spec.rule for spec in specs)}
-    widths = [_WIDER_IN_WHOLE if spec.kind == "whole" else 1 for spec in specs]
-    line_counts = {rule: sum(len(panel.lines) for panel in own) for rule, own in panels.items()}
-    lines = sum(width * line_counts[spec.rule] for width, spec in zip(widths, specs, strict=True))
-    buckets = min(_BUCKETS, _MOST_BUCKETS_IN_ALL // max(1, lines))
-    traces = [Trace(*times, buckets * w) for w, times in zip(widths, time_ranges(backtest, specs), strict=True)]
-    wanted: dict[Rule, dict[KeyValues, list[Trace]]] = {}
-    for spec, trace in zip(specs, traces, strict=True):
-        key = watched_key(trial.plan.masker, spec.rule.stream, spec.values)
-        wanted.setdefault(spec.rule, {}).setdefault(key, []).append(trace)
-    drawn = {rule: [line.expression for panel in own for line in panel.lines.values()] for rule, own in panels.items()}
-    tracer = Tracer(trial.plan, drawn, wanted)
-    firings = DrawnFirings(specs)
-    only = None if summary.counts[OVER_A_CAP] else _keys_that_matter(trial.plan, wanted)
-    traced = replace(trial, plan=tracer.plan, taps=(), probe=tracer, only=only)
-    for _ in backtest.history.replay([traced], QuietSummary(), watch=firings.watch):
-        pass
-    changes = {spec.place: change for change in backtest.changes if (spec := spec_of_change(backtest, change))}
-    charts = []
-    subjects: dict[tuple[str, KeyValues], int] = {}
-    for spec, trace in zip(specs, traces, strict=True):
-        change = changes.get(spec.place)
-        values = {"panels": _panels(panels[spec.rule], trace), "details": details(firings.get(spec))}
-        values |= trace.thinning() | {"subject": subjects.setdefault((spec.label, spec.values), len(subjects))}
-        charts.append(_caption(backtest, spec, change) | _spans_of(backtest, spec, trace, tracer) | values)
-    return charts
-
-
-def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) -> dict[str, set[Key]] | None:
-    """Returns the keys of each source whose records these rules need, to judge these keys as they did.
-
-    That is known where a rule's records come straight from one source. Then all state is the key's own, and other keys
-    only move the watermark, which the key's next record does as well. Otherwise it returns None.
-    """
-    only: dict[str, set[Key]] = {source.name: set() for source in plan.sources}
-    for stage in plan.stages:
-        root, *others = stage.roots
-        for rule in (rule for rule in stage.rules if rule in wanted):
-            has_own_key = root.keys and list(rule.stream.keys) == list(root.keys) and not root.masked_keys
-            if others or stage.tick or root.name not in only or not has_own_key:
-                return None
-            only[root.name].update(key[0] if len(key) == 1 else key for key in wanted[rule])
-    return only
+    return [lane("incident", "incidents", [(i.start, i.end) for i in backtest.incidents.of(label, key)], start, end)]
 
 
 def details(firing: Firing | None) -> list[tuple[str, str]]:
@@ -88,11 +146,12 @@ def shorten(text: str) -> str:
     return text if len(text) <= _LONGEST_DETAIL else f"{text[:_LONGEST_DETAIL]}..."
 
 
-def spans(episodes: Iterable[Episode], start: int, end: int) -> list[list[float]]:
-    """Returns the episodes that touch [start, end], cut to it, in milliseconds. Those too close together are joined."""
+def spans(episodes: Iterable[Episode], start: int, end: int, gap: float | None = None) -> list[list[float]]:
+    """Returns the episodes that touch [start, end], cut to it, in milliseconds. Those nearer than `gap` are joined."""
+    gap = (end - start) / _MOST_SPANS if gap is None else gap
     joined: list[list[int]] = []
     for first, last in sorted(episode for episode in episodes if episode[0] <= end and start <= episode[1]):
-        if joined and first - joined[-1][1] < (end - start) / _MOST_SPANS:
+        if joined and first - joined[-1][1] < gap:
             joined[-1][1] = max(joined[-1][1], min(last, end))
         else:
             joined.append([max(first, start), min(last, end)])
@@ -116,41 +175,9 @@ def _caption(backtest: Backtest, spec: ChartSpec, change: Change | None) -> dict
         "kind": spec.kind,
         "rule": spec.label,
         "key": shorten(spell_key(spec.key)),
-        "text": Wording(backtest.main.trial.plan, spec.rule.stream).rule(spec.rule),
         "time": None if spec.kind == "whole" else format_time(start),
         "focus": start / MILLISECOND if spec.kind in ("firing", "removed") else None,
         "about": about,
         "badges": [*badges, *([change.kind] if change else [])],
         "change": change.detail if change and change.kind == "moved" else "",
     }
-
-
-def _spans_of(backtest: Backtest, spec: ChartSpec, trace: Trace, tracer: Tracer) -> dict[str, Any]:
-    """Returns the chart's range of time, and its rows of episodes and incidents."""
-
-    def episodes(candidate: Candidate) -> list[Episode]:
-        track = candidate.whole.tracks.get(spec.label, {}).get(spec.values)
-        return list(zip(track.starts, track.ends, strict=True)) if track else []
-
-    rule, own = spec.rule, episodes(backtest.main)
-    if rule.episodic and not rule.alerts:
-        place = rule.stream.name, rule.name, watched_key(tracer.plan.masker, rule.stream, spec.values)
-        own = [(start, tracer.ends.get((*place, start), end)) for start, end in own]
-    rows = [("firing", "firing", own)]
-    if backtest.baseline:
-        rows.append(("baseline", "other plan", episodes(backtest.baseline)))
-    if backtest.incidents is not None:
-        incidents = backtest.incidents.of(spec.label, spec.key)
-        rows.append(("incident", "incidents", [(incident.start, incident.end) for incident in incidents]))
-    drawn = [{"kind": kind, "name": name, "spans": spans(times, trace.start, trace.end)} for kind, name, times in rows]
-    return {"start": trace.start / MILLISECOND, "end": trace.end / MILLISECOND, "lanes": drawn}
-
-
-def _panels(panels: Sequence[Panel], trace: Trace) -> list[dict[str, Any]]:
-    numbers = count()  # A trace numbers its lines through all the panels.
-
-    def drawn(line: Line) -> dict[str, Any]:
-        truth = line.expression.type is Type.BOOLEAN
-        return {"name": line.name, "behind": line.behind, "truth": truth, "points": trace.points(next(numbers))}
-
-    return [{"limits": panel.limits, "lines": [drawn(line) for line in panel.lines.values()]} for panel in panels]

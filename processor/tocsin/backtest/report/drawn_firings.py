@@ -19,7 +19,9 @@ class DrawnFirings(dict[ChartSpec, Firing]):
             moment = spec.rule.stream.name, spec.rule.name, spec.values, spec.episode[0]
             self._wanted.setdefault(moment, {})[spec.repeat] = spec
 
-    def watch(self, _: int, all_fired: Sequence[Fired]) -> None:
+    def watch(self, trial: int, all_fired: Sequence[Fired]) -> None:
+        if trial:  # Only the first is the main plan.
+            return
         for firing in (fired.firing for fired in all_fired if fired.listed and fired.firing.is_start):
             if (moment := (firing.stream, firing.rule, tuple(firing.key.values()), firing.time)) in self._wanted:
                 if spec := self._wanted[moment].get(self._met[moment]):

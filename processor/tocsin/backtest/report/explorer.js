@@ -2,7 +2,7 @@
 
 const GROUPS = {
   whole: "Whole history", missed: "Missed incidents", standing: "Under a standing alert", firing: "Firings",
-  removed: "Only in the other plan",
+  removed: "Only in the other plan", near: "Nearest to firing",
 };
 const stage = html("div", { class: "stage" }), buttons = [];
 let current = content.opens_on ?? 0, stageView = {};
@@ -43,7 +43,7 @@ function viewOf(chart, width, onPick, view) {
   const clock = html("span", { class: "clock" }), follow = (time) => (clock.textContent = placeOn(chart, time));
   const verb = {
     firing: "fired at", removed: "would no longer fire at", missed: "missed an incident that began at",
-    standing: "was already firing when an incident began at",
+    standing: "was already firing when an incident began at", near: "came nearest at",
   };
   return [
     html("div", { class: "heading" },
@@ -51,6 +51,8 @@ function viewOf(chart, width, onPick, view) {
       html("span", { class: "about" }, [chart.time && `${verb[chart.kind]} ${plainTime(chart.time)}`, chart.about, chart.change].filter(Boolean).join(" · ")),
       (chart.badges ?? []).map(badge)),
     html("div", { class: "condition" }, html("code", {}, chart.text), clock),
+    html("div", { class: "condition" }, chart.other_text && html("code", {}, chart.other_text)),
+    html("p", { class: "finding" }, chart.finding),
     drawChart(chart, width, follow, onPick, view),
     html("dl", {}, chart.details.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),
   ];
@@ -66,4 +68,9 @@ function show(n) {
   current = n;
   buttons.forEach((button, other) => button.setAttribute("aria-current", other === n));
   stage.replaceChildren(...viewOf(content.charts[n], widthWithin(stage), pick, stageView));
+  // Scrolls the list, and not the page, to the chart's button.
+  const button = buttons[n], list = button?.parentNode;
+  if (list && (button.offsetTop < list.scrollTop || button.offsetTop + button.offsetHeight > list.scrollTop + list.clientHeight)) {
+    list.scrollTop = button.offsetTop - list.clientHeight / 2;
+  }
 }

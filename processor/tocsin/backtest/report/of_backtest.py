@@ -9,7 +9,7 @@ from tocsin.backtest.figures.tables import (
 )
 from tocsin.backtest.history import IN_RANGE
 from tocsin.backtest.report.cards import cards
-from tocsin.backtest.report.charts import draw
+from tocsin.backtest.report.drawings import drawings
 from tocsin.backtest.report.sections import section, tables
 from tocsin.backtest.report.selection import choose_charts, left_out
 from tocsin.backtest.report.timeline import timeline
@@ -35,7 +35,7 @@ def backtest_report(backtest: Backtest, summary: Summary) -> dict[str, Any]:
         "cards": cards(backtest, summary),
         "totals": section("Rules", totals),
         "timeline": timeline(backtest) if extent else None,
-        "charts": draw(backtest, specs, summary),
+        **drawings(backtest, specs, summary),
         "drawn": left_out(backtest, specs),
         "tables": tables(backtest, specs),
         "notes": [*backtest.history.notes, *summary.warnings, *faults],

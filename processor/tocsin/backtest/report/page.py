@@ -26,6 +26,8 @@ SHARED_SCRIPTS = ("chart.js", "zoom.js", "text.js", "records.js")
 
 _STYLES = (
     *SHARED_STYLES,
+    "sweep.css",
+    "near.css",
     "print.css",
 )
 # The scripts share one scope. The last of them draws the page.
@@ -34,6 +36,8 @@ _SCRIPTS = (
     "parts.js",
     "tables.js",
     "explorer.js",
+    "sweep.js",
+    "near.js",
     "print.js",
     "report.js",
 )

@@ -1,12 +1,12 @@
 """This module decides what to draw for a rule: the values that its tests compare, and their thresholds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tocsin.backtest.probes import computed_with
-from tocsin.backtest.wording import COMPARISONS, Wording, bare, literal
 from tocsin.language.check.operators import widened
+from tocsin.language.conditions import constant_number
 from tocsin.language.model.expressions import (
     Arguments,
     Constant,
@@ -20,6 +20,7 @@ from tocsin.language.model.expressions import (
 )
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
+from tocsin.language.wording import COMPARISONS, Wording, bare, literal
 from tocsin.plugin import Type
 
 MOST_PANELS, _MOST_LINES, _MOST_LIMITS = 4, 4, 6
@@ -35,6 +36,11 @@ class Line:
     behind: bool = False
     """A line that is behind is a window's input, and is drawn faintly if it is on the same scale."""
 
+    def to_json(self) -> dict[str, Any]:
+        """Returns all that `chart.js` needs but the points. A number that is `converted` to a float may be rounded."""
+        truth, converted = self.expression.type is Type.BOOLEAN, not bare(self.expression).type.is_float
+        return {"name": self.name, "behind": self.behind, "truth": truth, "converted": converted}
+
 
 @dataclass
 class Panel:
@@ -43,6 +49,9 @@ class Panel:
     lines: dict[str, Line] = field(default_factory=dict)
     """The lines are by their expressions' fingerprints."""
     limits: list[dict[str, Any]] = field(default_factory=list)
+
+    def to_json(self, values_of: Callable[[Line], dict[str, Any]]) -> dict[str, Any]:
+        return {"limits": self.limits, "lines": [line.to_json() | values_of(line) for line in self.lines.values()]}
 
 
 def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
@@ -60,7 +69,7 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
     conditions = {"WHEN": rule.condition} | ({"UNTIL": rule.until} if rule.until else {})
     for clause, test in ((clause, test) for clause, whole in conditions.items() for test in _tests(whole)):
         sides = [bare(side) for side in test.operands]
-        moving = [side for side in sides if _limit(side) is None]
+        moving = [side for side in sides if constant_number(side) is None]
         if all(isinstance(node, Constant | Operation) for node in test.walk()):
             continue
         can_be_drawn = all(side.type.is_number and not side.masked for side in sides)
@@ -72,7 +81,8 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
                 label = f"{clause} {words(test)}"
                 if isinstance(side, Constant) and words(side) != literal(side):
                     label += f" ({literal(side)})"
-                limits.append({"label": label, "value": _limit(side), "clause": clause})
+                limit = {"label": label, "value": constant_number(side), "clause": clause}
+                limits.append(limit | {"converted": not side.type.is_float})
     for panel in panels:
         raw = [raw for line in panel.lines.values() if (raw := _taken_in(bare(line.expression), rule))]
         if raw and raw[0].type.is_number and not any(raw[0].fingerprint in other.lines for other in panels):
@@ -101,14 +111,6 @@ def _tests(condition: Expression) -> Iterator[Expression]:
             yield from _tests(operand)
     else:
         yield condition
-
-
-def _limit(side: Expression) -> float | None:
-    """Returns the value of a constant number, and None for anything else."""
-    if isinstance(side, Operation) and side.op is Op.NEGATE and (value := _limit(bare(side.operands[0]))) is not None:
-        return -value
-    number = widened(side, Type.DOUBLE) if isinstance(side, Constant) and side.type.is_number else None
-    return float(number.value) if isinstance(number, Constant) and number.value is not None else None
 
 
 def _fields(expression: Expression) -> Iterator[Expression]:

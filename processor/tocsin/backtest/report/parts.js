@@ -3,7 +3,8 @@
 const content = JSON.parse(document.getElementById("content").textContent);
 const TONES = {
   caught: "good", "true alarm": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "old", moved: "shifted",
-  standing: "warn",
+  standing: "warn", current: "new", best: "good", "fell short": "old", "too brief": "warn", "held back": "warn",
+  "already open": "warn", "never true": "old", "always NULL": "bad", "no records": "bad",
 };
 
 const widthOf = (node) => Math.max(280, node.clientWidth);

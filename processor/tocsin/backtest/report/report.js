@@ -14,6 +14,7 @@ const dump = content.dump && drawDump(content.dump);
 function redraw() {
   if (content.timeline?.rows.length) timeline.replaceChildren(...drawTimelines(content.timeline, widthOf(timeline)));
   if (content.charts.length) show(current);
+  if (content.sweep) showSweep();
 }
 
 document.body.append(html("main", {},
@@ -23,11 +24,14 @@ document.body.append(html("main", {},
     html("p", { class: "facts" }, [...content.facts.map(plainTime), "times in UTC"].join("  ·  "))),
   content.notes.length && html("ul", { class: "notes" }, content.notes.map((note) => html("li", {}, note))),
   dump?.node,
+  content.sweep && [drawSweep(), html("h2", { class: "current-plan" }, "The current plan", html("small", {}, content.sweep.settings[content.sweep.current]))],
   content.cards && html("div", { class: "cards" }, content.cards.map(({ name, value, detail }) =>
     html("div", { class: "box card" }, html("span", {}, name), html("b", {}, value), html("small", {}, detail)))),
+  content.near?.leads && drawNear(content.near),
   content.charts.length && html("section", {},
     html("div", { class: "box explorer" }, content.charts.length > 1 && drawList(), stage),
     content.drawn && html("p", { class: "remark" }, content.drawn)),
+  content.near && !content.near.leads && drawNear(content.near),
   content.timeline?.rows.length && section("Firings over time",
     `a bar is ${content.timeline.unit}${content.timeline.incidents.length ? "; incidents are shaded" : ""}`,
     html("div", { class: "box padded" }, timeline)),

@@ -12,7 +12,6 @@ from tocsin.backtest.figures.tables import (
     hours_title,
     incidents_table,
     sinks_table,
-    totals_table,
 )
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.report.selection import ChartSpec, spec_of_catch, spec_of_change
@@ -32,10 +31,9 @@ def tables(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[dict[str, Any
         charts.get(spec_of_catch(backtest, each, caught[each]).place) if each in caught else missed.get(each)
         for each in incidents
     ]
-    paging = [*(backtest.variants or [backtest.main]), *([backtest.baseline] if backtest.baseline else [])]
+    paging = backtest.compared
     the_rest = "tocsin backtest prints them all" + (" if there is no sweep" if backtest.variants else "")
     sections = [
-        section("Sweep", totals_table(backtest, backtest.variants)),
         section("Pages", sinks_table(backtest, paging)),
         section(hours_title(backtest), hours_table(backtest, paging)),
         section("Incidents", incidents_table(backtest), incident_links, the_rest=the_rest),

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,8 +10,11 @@ from operator import itemgetter
 from typing import Any
 
 from tocsin.backtest.figures.tally import KeyValues
-from tocsin.backtest.probes import Watch, Watches, Witness
+from tocsin.backtest.history import Trial
+from tocsin.backtest.probes import Watch, Watches, Witness, watched_key
+from tocsin.backtest.report.panels import Line, Panel
 from tocsin.backtest.wording import spell_length
+from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules.firing import RuleState
 from tocsin.language.model.expressions import Expression
@@ -103,22 +106,45 @@ def _short(number: float | None) -> float | None:
 
 
 class Tracer:
-    """This probe fills traces with the values of their rules' lines."""
+    """This probe fills traces with the lines of their rules. Add all of those, and then replay its `trial`."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        lines: Mapping[Rule, Sequence[Expression]],
-        traces: Mapping[Rule, Mapping[KeyValues, list[Trace]]],
-    ) -> None:
+    def __init__(self, trial: Trial) -> None:
         self.ends: dict[tuple[str, str, KeyValues, int], int] = {}
         """This has the ends of episodes whose rules report none, by stream, rule, key and start."""
-        self._traces = traces
-        self._all = [trace for by_key in traces.values() for some in by_key.values() for trace in some]
+        self._trial = trial
+        self._lines: defaultdict[Rule, dict[str, Expression]] = defaultdict(dict)
+        self._traces: dict[Rule, dict[KeyValues, list[Trace]]] = {}
+        self._all: list[Trace] = []
         self._rows: defaultdict[tuple[Rule, KeyValues], list[tuple[Any, ...]]] = defaultdict(list)
-        self._watches = Watches([Watch(plan.masker, rule, rule.stream, traces[rule], lines[rule]) for rule in traces])
-        self.plan = self._watches.added_to(plan)
+        self._watches = Watches([])
         self._opened: dict[tuple[Rule, KeyValues], int] = {}
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._all)
+
+    def add_lines(self, rule: Rule, panels: Iterable[Panel]) -> None:
+        """Has each trace of the rule keep these panels' lines."""
+        lines = (line.expression for panel in panels for line in panel.lines.values())
+        self._lines[rule] |= {line.fingerprint: line for line in lines}
+
+    def add_trace(self, rule: Rule, key: KeyValues, trace: Trace) -> None:
+        """`key` is as a firing has it. Raises ValueError if the rule can't have such a key."""
+        held = watched_key(self._trial.plan.masker, rule.stream, key)
+        self._traces.setdefault(rule, {}).setdefault(held, []).append(trace)
+        self._all.append(trace)
+
+    def place_of(self, rule: Rule, line: Line) -> int:
+        """Returns the line's number in the rule's traces."""
+        return list(self._lines[rule]).index(line.expression.fingerprint)
+
+    def trial(self, may_skip_keys: bool) -> Trial:
+        """Returns the trial to replay. Other keys' records can't be skipped if they have pushed keys over a cap."""
+        plan, traces = self._trial.plan, self._traces
+        lines = {rule: list(self._lines[rule].values()) for rule in traces}
+        self._watches = Watches([Watch(plan.masker, rule, rule.stream, traces[rule], lines[rule]) for rule in traces])
+        only = _keys_that_matter(plan, traces) if may_skip_keys else None
+        return replace(self._trial, plan=self._watches.added_to(plan), taps=(), probe=self, only=only)
 
     def attach(self, engine: Engine) -> None:
         self._watches.attach(engine, self._witness)
@@ -173,3 +199,20 @@ class Tracer:
             for trace in self._traces[rule][key]:
                 trace.add(times, columns)
             rows.clear()
+
+
+def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) -> dict[str, set[Key]] | None:
+    """Returns the keys of each source whose records these rules need, to judge these keys as they did.
+
+    That is known where a rule's records come straight from one source. Then all state is the key's own, and other keys
+    only move the watermark, which the key's next record does as well. Otherwise it returns None.
+    """
+    only: dict[str, set[Key]] = {source.name: set() for source in plan.sources}
+    for stage in plan.stages:
+        root, *others = stage.roots
+        for rule in (rule for rule in stage.rules if rule in wanted):
+            has_own_key = root.keys and list(rule.stream.keys) == list(root.keys) and not root.masked_keys
+            if others or stage.tick or root.name not in only or not has_own_key:
+                return None
+            only[root.name].update(key[0] if len(key) == 1 else key for key in wanted[rule])
+    return only

@@ -106,6 +106,7 @@ def _print_figures(replay: "Backtest", as_json: bool, pages: bool) -> None:
         hours_title,
         incidents_table,
         sinks_table,
+        sweep_verdict,
         totals_table,
     )
 
@@ -120,6 +121,8 @@ def _print_figures(replay: "Backtest", as_json: bool, pages: bool) -> None:
     for n, table in enumerate(tables):
         print(end="\n" if n else "")
         printing.print_table(table.header, table.rows)
+    if replay.variants and tables:
+        printing.say("", sweep_verdict(replay))
     if pages and (sinks := sinks_table(replay, candidates)).rows:
         print()
         printing.print_table(sinks.header, sinks.rows)
