@@ -40,7 +40,7 @@ def test_a_report_of_topics_keeps_to_the_range_and_knows_the_alerts_of_the_warm_
         "records": ("120", "over 1h, of 300 read"),
         "firings": ("2", "for 1 key"),
         "pages": ("2", "2 at night"),
-        "incidents caught": ("2 of 2", "none missed; 1 only by a standing alert"),
+        "incidents caught": ("2 of 2", "1 by a standing alert; none missed"),
         "false alarms": ("1", "24.00 a day"),
         "time to detect": ("2m", "the median"),
     }

@@ -77,6 +77,7 @@ def test_a_print_has_every_row_and_chart_within_the_sheet(report, page, tmp_path
     [changes] = [each for each in content(tmp_path / "report.html")["tables"] if each["title"] == "Changes"]
     assert len(changes["rows"]) == 2 * 9 * 12
     assert table(page, "Noisiest keys")[0][0] == f"device={long_key}"
+    assert page.locator(".scrolls:has(table)").evaluate_all("all => all.every(n => n.scrollWidth <= n.clientWidth)")
     assert_printed_whole(page, tmp_path / "report.html")
     assert page.locator(".stage .plots").is_visible()
     assert page.locator(".all-charts").count() == 0
@@ -124,7 +125,7 @@ def test_an_incidents_row_opens_the_chart_of_its_own_key(report, page):
         *(f"hot device={key} missed an incident that began at" for key in "ef"),
     ]
     assert table(page, "Incidents")[3][3:] == ["caught", "hot", "", f"standing alert since {at(5)}"]
-    assert cards(page)["incidents caught"] == ("4 of 6", "2 missed; 1 only by a standing alert")
+    assert cards(page)["incidents caught"] == ("4 of 6", "1 by a standing alert; 2 missed")
 
 
 def test_cards_and_charts_keep_to_the_range_as_the_command_does(report, page, tmp_path, capsys):

@@ -327,7 +327,8 @@ class Backtest:
         read = [incident for incident in incidents if incident.start <= seen.last and seen.first <= incident.end]
         timely = list(filter(is_timely, read))
         if outside := len(incidents) - len(timely):
-            note(f"left out, as outside the time of the records: {counted(outside, 'incident')}")
+            span = "the range or the time" if period.is_bounded else "the time"
+            note(f"left out, as outside {span} of the records: {counted(outside, 'incident')}")
         strangers = {i: sought[i][0] for i in timely if i in sought and extent.keys.isdisjoint(sought[i])}
         if strangers:
             example = quote(next(iter(self._masked(list(strangers))[0].key.values())))

@@ -27,7 +27,7 @@ def cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
         if "caught" in totals:
             caught, missed = totals["caught"], totals["missed"]
             detail = f"{missed:,} missed" if missed else "none missed"
-            detail += f"; {totals['standing']:,} only by a standing alert" if totals["standing"] else ""
+            detail = f"{totals['standing']:,} by a standing alert; {detail}" if totals["standing"] else detail
             found.append(("incidents caught", f"{caught:,} of {caught + missed:,}", detail))
             rate, delay = totals["false_alarms_a_day"], totals["seconds_to_detect"]
             daily = "" if rate is None else f"{spell_rate(rate)} a day"

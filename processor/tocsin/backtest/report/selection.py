@@ -115,13 +115,14 @@ def time_ranges(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[Episode]
     found = []
     for spec in specs:
         extent = history.extent if spec.episode[0] in history.period else history.seen
-        track = backtest.main.tally.tracks[spec.label].get(spec.values)
+        tracks = (each.whole.tracks.get(spec.label, {}).get(spec.values) for each in backtest.candidates)
+        track = next(filter(None, tracks), None)  # Any plan's firing tells how often the key has a record.
         # Of an episode that never ends, the start is what there is to see.
         start, end = spec.episode if spec.episode[1] != OPEN else (spec.episode[0],) * 2
         if backtest.incidents and spec.kind == "firing":
             incidents = backtest.incidents.of(spec.label, spec.key)
             start = min([start, *(each.start for each in incidents if each.is_caught_by(spec.episode))])
-        spacing = (track.starts[-1] - extent.first) / track.index if track and track.index else 0
+        spacing = (track.starts[-1] - history.seen.first) / track.index if track and track.index else 0
         margin = max((end - start) * 0.4, 3 * lookback[spec.rule], _RECORDS_AROUND * spacing)
         margin = margin or (extent.last - extent.first) / 20
         start, end = max(int(start - margin), min(extent.first, start)), min(int(end + margin), max(extent.last, start))

@@ -1,7 +1,7 @@
 // The tables. A long one starts with its first rows, since thousands take a while to lay out.
 
 const TEXT_COLUMNS = ["rule", "sink", "plan", "key", "time", "change", "how", "incident", "until", "outcome", "by", "note", "for"];
-const ROWS_AT_FIRST = 200, ROWS_IN_SIGHT = 12, LONG_CELL = 32;
+const ROWS_AT_FIRST = 200, ROWS_IN_SIGHT = 12, LONG_CELL = 32, MANY_COLUMNS = 10;
 // Each of these functions draws the rest of one table's rows.
 const unfinishedTables = new Set();
 
@@ -34,6 +34,6 @@ function drawTable({ title, header, rows, links, more }) {
   }
   const head = html("tr", {}, header.map((name, column) =>
     html("th", { class: `${side(column)}${name.includes(" ") ? " words" : ""}` }, name)));
-  return section(title, more || (rows.length > ROWS_IN_SIGHT && count),
-    html("div", { class: "box scrolls" }, html("table", { "aria-label": title }, html("thead", {}, head), body)), button);
+  const table = html("table", { "aria-label": title, class: header.length > MANY_COLUMNS ? "tight" : "" }, html("thead", {}, head), body);
+  return section(title, more || (rows.length > ROWS_IN_SIGHT && count), html("div", { class: "box scrolls" }, table), button);
 }
