@@ -77,13 +77,15 @@ def test_a_sweep_leads_marks_its_rows_and_draws_the_one_that_is_chosen(report, p
 
     page.get_by_role("button", name="all rules").click()
     assert [row[1] for row in table(page, "Sweep")] == ["5", "4", "2", "1"]
+    text = printed(page)
+    assert all(rows in text for rows in ("60 5 3 ", "60 4 2 "))  # Each tab's table has a row for 60.
     page.set_viewport_size({"width": 360, "height": 700})
     page.wait_for_selector(".sweep-stage svg[width^='3']")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 @pytest.mark.external
-def test_each_of_a_hundred_rows_has_its_own_curve_and_all_are_printed(report, page):
+def test_each_of_a_hundred_rows_has_its_own_curve(report, page):
     widths, limits = range(1, 6), range(61, 81)
     page.goto(
         report(f"--sweep=WIDTH={','.join(map(str, widths))}", f"--sweep=HOT={','.join(map(str, limits))}").as_uri()
@@ -95,8 +97,6 @@ def test_each_of_a_hundred_rows_has_its_own_curve_and_all_are_printed(report, pa
     assert drawn(page) == (["WHEN smooth > ?HOT (61)", "current: WHEN smooth > ?HOT (80)"], [20, 30])
     rows.last.click()
     assert reading(page, 30) == {"v": "90", "smooth": "50", "current: smooth": "90"}
-    text = printed(page)
-    assert all(f"{width} {limit} " in text for width in widths for limit in limits)
 
 
 @pytest.mark.external

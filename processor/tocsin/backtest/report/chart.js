@@ -141,18 +141,7 @@ function spellNumber(value, converted) {
 
 const spellReading = (line, value) => (value === null ? "NULL" : line.truth ? `${!!value}` : spellNumber(value, line.converted));
 
-function drawMarks(chart, view, x, height, right, isFirst) {
-  const marks = [{ at: chart.focus ?? null, kind: chart.kind }, ...(chart.marks ?? [])];
-  return marks.filter(({ at }) => at !== null && view.start <= at && at <= view.end).map(({ at, label, kind }, n) => {
-    const isLate = x(at) > right * 0.7;
-    return [
-      svg("line", { class: `focus ${kind}`, x1: x(at), x2: x(at), y1: 0, y2: height }),
-      label && isFirst && svg("text", { class: `tag ${kind}${isLate ? " end" : ""}`, x: x(at) + (isLate ? -5 : 5), y: 12 + 13 * n }, label),
-    ];
-  });
-}
-
-function drawPanel(chart, panel, view, { width, left, right, height }, isFirst, isLast) {
+function drawPanel(chart, panel, view, { width, left, right, height }, isLast) {
   const lines = panel.lines.map((line) => within(line, view)), truth = lines.every((line) => line.truth);
   const x = scale(view.start, view.end, left, right), lanes = isLast ? chart.lanes ?? [] : [];
   const limits = panel.limits.map((limit) => limit.value);
@@ -184,7 +173,8 @@ function drawPanel(chart, panel, view, { width, left, right, height }, isFirst, 
     // An inner picture clips the lines.
     svg("svg", { ...frame, viewBox: Object.values(frame).join(" ") }, lines.map((line) => drawLine(line, x, y, !!chart.thinned))),
     drawLimits(panel.limits, y, left, right),
-    drawMarks(chart, view, x, plotHeight, right, isFirst),
+    view.start <= (chart.focus ?? NaN) && chart.focus <= view.end &&
+      svg("line", { class: `focus ${chart.kind}`, x1: x(chart.focus), x2: x(chart.focus), y1: 0, y2: plotHeight }),
     least > most && svg("text", { class: "tick middle", x: (left + right) / 2, y: plotHeight / 2 }, "no values"));
 }
 
@@ -216,7 +206,7 @@ function fidelityOf(chart) {
 function tooltipOf(chart, lines, at) {
   return [
     html("p", {}, placeOn(chart, at)),
-    ...lines.filter((line) => line.points.length).map((line) => {
+    ...lines.filter((line) => line.points.length).sort((a, b) => (a.colour === "other") - (b.colour === "other")).map((line) => {
       const [time, value] = nearest(line.points, at);
       return html("div", {}, html("span", {}, html("i", { class: `swatch ${line.colour}` }), line.name),
         html("b", {}, spellReading(line, value)), time !== at && html("small", {}, `at ${placeOn(chart, time)}`));
@@ -249,7 +239,7 @@ function drawChart(chart, width, onPoint, onPick, view = {}) {
   }
 
   const draw = () => panels.forEach((panel, n) =>
-    panel.picture.replaceChildren(drawPanel(chart, panel, view, size, n === 0, n === panels.length - 1)));
+    panel.picture.replaceChildren(drawPanel(chart, panel, view, size, n === panels.length - 1)));
   const controls = zoomable(plots, chart, view, size, { draw, point, pick: onPick });
   return html("div", { class: "chart" }, plots, html("div", { class: "footer" }, html("p", { class: "fidelity" }, fidelityOf(chart)), controls));
 }

@@ -4,7 +4,7 @@ from typing import Any
 
 from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.history import QuietSummary
-from tocsin.backtest.report.charts import Charts, shorten
+from tocsin.backtest.report.charts import Charts, lane, shorten
 from tocsin.backtest.report.near_misses import NearMiss, near_misses
 from tocsin.backtest.report.selection import ChartSpec, time_ranges
 from tocsin.backtest.report.sweep import Sweep
@@ -30,7 +30,7 @@ def drawings(backtest: Backtest, specs: list[ChartSpec], summary: Summary) -> di
             pass
     made, places = charts.to_json(), {miss.label: n for n, miss in enumerate(drawn, start=len(specs))}
     for miss in drawn:
-        made[places[miss.label]] |= _caption(miss)
+        _caption(made[places[miss.label]], miss)
     near = {
         "rules": [_entry(miss) | {"chart": places.get(miss.label)} for miss in misses],
         "leads": not any(map(backtest.main.tally.count, backtest.main.tally.rules)),
@@ -59,13 +59,10 @@ def _entry(miss: NearMiss) -> dict[str, Any]:
     return entry | {"key": shorten(spell_key(miss.key)), "time": format_time(miss.held[0])}
 
 
-def _caption(miss: NearMiss) -> dict[str, Any]:
-    start, end = (time / MILLISECOND for time in miss.held)
-    caption = {"kind": "near", "about": "", "badges": [miss.outcome], "finding": miss.text}
-    if not miss.is_nearest:
-        return caption
-    return caption | {
-        "time": format_time(miss.held[0]),
-        "focus": start,
-        "marks": [{"at": end, "kind": "near", "label": "held until here"}] * (end > start),
-    }
+def _caption(chart: dict[str, Any], miss: NearMiss) -> None:
+    chart |= {"kind": "near", "about": "", "badges": [miss.outcome], "finding": miss.text}
+    start, end = miss.held
+    if miss.is_nearest:
+        chart |= {"time": format_time(start), "focus": start / MILLISECOND}
+    if start < end:
+        chart["lanes"].insert(0, lane("near", "held", [miss.held], *miss.around))

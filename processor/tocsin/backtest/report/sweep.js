@@ -1,6 +1,6 @@
 // A sweep: the table of its rows, and the chart of the row that is chosen.
 
-const sweepStage = html("div", { class: "sweep-stage" }), sweepFigures = html("div"), sweepView = {};
+const sweepStage = html("div", { class: "sweep-stage" }), sweepFigures = html("div"), sweepOthers = html("div"), sweepView = {};
 const sweepChoice = { tab: 0, row: content.sweep?.current, key: 0, keyIsChosen: false };
 const many = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -40,6 +40,9 @@ function sweepChart(drawing, n, key) {
 function showSweep() {
   const { sweep } = content, drawing = sweepDrawing(), { row: n, key } = sweepChoice, row = drawing?.rows[n];
   sweepFigures.querySelectorAll("tbody tr").forEach((line, other) => fill(line, { "aria-current": other === n, tabindex: other === n ? 0 : -1 }, []));
+  // Paper has no tabs, so there the other rules' tables follow.
+  const isPrinting = document.documentElement.classList.contains("printing");
+  sweepOthers.replaceChildren(...sweep.tabs.flatMap((_, tab) => (isPrinting && tab !== sweepChoice.tab ? sweepTable(tab) : [])));
   if (!drawing?.keys.length) return sweepStage.replaceChildren(html("p", { class: "remark" }, drawing ? "No row has anything to draw." : "This rule has no chart."));
   const counts = drawing.keys.map(({ name }, each) => [name, " ", html("small", {}, row.keys[each].firings.toLocaleString("en"))]);
   const choose = (each) => (Object.assign(sweepChoice, { key: each, keyIsChosen: true }), showSweep());
@@ -54,12 +57,12 @@ function showSweep() {
       html("span", { class: "about" }, many(row.keys[key].firings, "firing")), sweepMarks(n)),
     html("div", { class: "condition" }, html("code", {}, row.text)),
     drawing.keys.length > 1 && chips("Keys", counts, key, choose),
-    drawChart(sweepChart(drawing, n, key), widthWithin(sweepStage), () => {}, () => {}, sweepView),
-    remarks.length && html("p", { class: "remark" }, `${remarks.join(" ")} A backtest with ${sweep.set} has a whole report of one row.`),
+    drawChart(sweepChart(drawing, n, key), widthWithin(sweepStage), () => {}, () => {}, isPrinting ? {} : sweepView),
+    remarks.length && html("p", { class: "remark" }, `${remarks.join(" ")} For a whole report of this row, give its values to ${sweep.set}.`),
   ]);
 }
 
-const sweepMarks = (n) => [n === content.sweep.current && "current", content.sweep.tabs[sweepChoice.tab].best[n] && "best"]
+const sweepMarks = (n, tab = sweepChoice.tab) => [n === content.sweep.current && "current", content.sweep.tabs[tab].best[n] && "best"]
   .filter(Boolean).map((mark) => [" ", badge(mark)]);
 
 // Until the reader has chosen a key, a row that has no firings for the drawn one moves to a key for which it has.
@@ -70,8 +73,10 @@ function chooseRow(n) {
   showSweep();
 }
 
-function drawSweepFigures() {
-  const { sweep } = content, { header, cells, verdict } = sweep.tabs[sweepChoice.tab];
+const tabName = ({ rule }) => (rule === "(all)" ? "all rules" : rule);
+
+function sweepTable(tab) {
+  const { sweep } = content, { header, cells, verdict } = sweep.tabs[tab];
   const swept = header.filter((name) => name.startsWith("?")).length, firings = header.indexOf("firings");
   const countOf = (row) => Number(row[firings].replaceAll(",", "")), most = Math.max(1, ...cells.map(countOf));
   const side = (column) => (column < swept ? {} : { class: "figure" });
@@ -79,7 +84,7 @@ function drawSweepFigures() {
     const bar = html("i", { class: "bar" });
     bar.style.width = `${Math.ceil((56 * countOf(row)) / most)}px`;
     const line = html("tr", { class: "linked", title: "Draw this row" }, row.map((text, column) =>
-      html("td", side(column), column === firings && bar, html("span", {}, text), column === swept - 1 && sweepMarks(n))));
+      html("td", side(column), column === firings && bar, html("span", {}, text), column === swept - 1 && sweepMarks(n, tab))));
     line.addEventListener("click", () => chooseRow(n));
     line.addEventListener("keydown", (event) => {
       const next = n + ({ ArrowDown: 1, ArrowUp: -1, Enter: 0, " ": 0 }[event.key] ?? NaN);
@@ -90,14 +95,24 @@ function drawSweepFigures() {
     });
     return line;
   });
-  const chooseTab = (tab) => (Object.assign(sweepChoice, { tab, keyIsChosen: false }), drawSweepFigures(), chooseRow(sweepChoice.row), revealRow());
-  sweepFigures.replaceChildren();
-  fill(sweepFigures, {}, [
-    sweep.tabs.length > 1 && chips("Rules", sweep.tabs.map(({ rule }) => (rule === "(all)" ? "all rules" : rule)), sweepChoice.tab, chooseTab),
+  return [
+    html("h3", { class: "on-paper" }, tabName(sweep.tabs[tab])),
     html("div", { class: "scrolls" }, html("table", { "aria-label": "Sweep" },
       html("thead", {}, html("tr", {}, header.map((name, column) => html("th", side(column), name)))), html("tbody", {}, rows))),
-    html("p", { class: "verdict" }, [verdict, sweep.remark].filter(Boolean).join(" ")),
-  ]);
+    html("p", { class: "verdict" }, [verdict, tab === sweepChoice.tab && sweep.remark].filter(Boolean).join(" ")),
+  ];
+}
+
+function drawSweepFigures() {
+  const { tabs } = content.sweep;
+  function chooseTab(tab) {
+    Object.assign(sweepChoice, { tab, keyIsChosen: false });
+    drawSweepFigures();
+    chooseRow(sweepChoice.row);
+    revealRow();
+  }
+  sweepFigures.replaceChildren();
+  fill(sweepFigures, {}, [tabs.length > 1 && chips("Rules", tabs.map(tabName), sweepChoice.tab, chooseTab), sweepTable(sweepChoice.tab)]);
 }
 
 // Scrolls the table, and not the page, to the chosen row.
@@ -110,5 +125,5 @@ function drawSweep() {
   drawSweepFigures();
   queueMicrotask(() => (chooseRow(sweepChoice.row), revealRow())); // By then it is on the page.
   const onlyRule = content.sweep.tabs.length === 1 && `${content.sweep.tabs[0].rule} · `;
-  return fill(section("Sweep", `${onlyRule || ""}choose a row to draw it`, html("div", { class: "box sweep" }, sweepFigures, sweepStage)), { id: "sweep" }, []);
+  return fill(section("Sweep", `${onlyRule || ""}choose a row to draw it`, html("div", { class: "box sweep" }, sweepFigures, sweepStage, sweepOthers)), { id: "sweep" }, []);
 }

@@ -13,7 +13,7 @@ from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.history import Trial
 from tocsin.backtest.probes import Watch, Watches, Witness, watched_key
 from tocsin.backtest.report.panels import Line, Panel
-from tocsin.backtest.wording import spell_length
+from tocsin.backtest.wording import spell_span
 from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules.firing import RuleState
@@ -76,7 +76,7 @@ class Trace:
     def thinning(self) -> dict[str, Any]:
         """Returns the part of a chart's JSON that says how many records there were, and how they were thinned."""
         step = (self.end - self.start + 1) / self.buckets
-        thinned = {"step": step / MILLISECOND, "unit": spell_length(step)} if self.is_thinned else None
+        thinned = {"step": step / MILLISECOND, "unit": spell_span(round(step))} if self.is_thinned else None
         return {"records": self.records, "thinned": thinned}
 
     def _count(self, records: int, rows: Iterable[tuple[Any, ...]]) -> None:

@@ -16,7 +16,8 @@ function zoomable(plots, chart, view, { left, right }, { draw, point, pick }) {
     view.end = view.start + length;
     if (!isZoomed()) [view.start, view.end] = [chart.start, chart.end];
     const round = (at) => (chart.by_index || length < MINUTE ? Math.round(at) : Math.round(at / SECOND) * SECOND);
-    range.textContent = isZoomed() ? `${placeOn(chart, round(view.start))} to ${placeOn(chart, round(view.end))}` : "";
+    const [from, to] = [view.start, view.end].map((at) => html("span", {}, placeOn(chart, round(at))));
+    range.replaceChildren(...(isZoomed() ? [from, " to ", to] : []));
     plots.classList.toggle("zoomed", isZoomed());
     // A button that is `disabled` would lose the focus.
     for (const { button, isUseless } of actions) button.setAttribute("aria-disabled", isUseless());
