@@ -3,7 +3,6 @@
 import gc
 import inspect
 import re
-import shutil
 import signal
 import threading
 import time
@@ -81,7 +80,7 @@ def test_what_is_missing_is_named_and_no_secret_is_shown(kafka, tmp_path, run):
 
 
 def test_the_references_examples_run_on_the_fleet(app, kafka, capsys):
-    shutil.copy(ROOT / "examples/fleet/limits.csv", app.folder)
+    (app.folder / "limits.csv").write_text("device,max_temp\npump-01,71\npump-07,77\n")
     app.plan((ROOT / "examples/fleet/plan.rql").read_text().replace("TOPIC 'fleet'", "TOPIC '$APP.in'"), partitions=1)
     start, temps = int(time.time()) - 240, {"pump-01": 60, "pump-07": 105}
     app.send((key, {"ts": start + n, "temp": t, "rpm": 900}) for n in range(0, 240, 20) for key, t in temps.items())
@@ -105,7 +104,11 @@ def test_the_references_examples_run_on_the_fleet(app, kafka, capsys):
     again = opened.alerts.acknowledge(alert["id"][:8])
     assert (again.duplicate, again.note, again.title) == (True, "on my way", "overheat for device=pump-07")
     assert [firing.id for batch in opened.read_firings() for firing in batch] == [alert["id"]]
-    assert type(opened.rules) is Rules
+    for device, most in [("pump-01", 71), ("pump-07", 77)]:  # The second query has the file's table from the first.
+        limit = opened.query("SELECT max_temp FROM seen LOOKUP limits ON device WHERE device = ?d", {"d": device})
+        assert limit["max_temp"] == [most]
+    alone = Rules(brokers=kafka.address, app=app.name)
+    assert (type(opened.rules), len(alone.history("cold"))) == (type(alone), 2)
 
 
 def test_queries_are_fresh_and_read_only_what_is_new_and_watches_leave_nothing_behind(app, kafka, monkeypatch, request):
