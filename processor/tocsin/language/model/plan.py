@@ -100,6 +100,10 @@ class Plan:
         return any(stage.shuffled for stage in self.stages)
 
     @cached_property
+    def calls_batches(self) -> bool:
+        return any(stage.calls_batches for stage in self.stages)
+
+    @cached_property
     def retires_keys(self) -> bool:
         """Returns whether the plan has a use for tombstones, which an index and a FILL have."""
         has_index = any(isinstance(stream, Index) for stream in self.streams.values())

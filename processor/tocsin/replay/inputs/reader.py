@@ -55,6 +55,8 @@ class RangeReader:
 
     def __init__(self, cluster: Cluster, group: str, ranges: Mapping[PartitionId, range]) -> None:
         self.buffers = {tp: Buffer(offsets.start, offsets.stop) for tp, offsets in ranges.items()}
+        self.batch = BATCH
+        """This many records are fetched at once."""
         self._cluster, self._group = cluster, group
         self._connect()
 
@@ -73,7 +75,7 @@ class RangeReader:
     def fetch(self) -> None:
         """Fetches into the buffers. It blocks for up to 50 ms, and raises RecordsGone."""
         try:
-            runs = self._consumer.fetch_runs(BATCH, 0.05)
+            runs = self._consumer.fetch_runs(self.batch, 0.05)
         except Stale:
             self.close()
             self._connect()

@@ -17,14 +17,13 @@ from tocsin.kafka.client.transactions import Aborted
 from tocsin.kafka.inputs.gaps import find_gap
 from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
+from tocsin.runner.reading import batch_size
 from tocsin.runner.reading.gaps import cross_gap
 from tocsin.runner.reading.tables import Tables
 from tocsin.runner.rescaling.stragglers import Stragglers
 
 log = logging.getLogger(__name__)
 
-_BATCH = 4000
-"""Smaller batches cost more calls, and larger ones no longer fit the processor's cache."""
 _SECONDS_A_READ = 0.02
 """Under a backlog, the worker sees to its other duties this often."""
 _SECONDS_BETWEEN_PURGES = 30
@@ -47,7 +46,7 @@ class Inputs:
         self._consumer = app.cluster.reader(app.names.app, app.topics.inputs, auto_offset_reset="error")
         self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
         self._with_ids = any(decoder.is_framed for decoder in app.codecs.decoders)
-        self._short_batch = True
+        self._size, self._short_batch = batch_size.USUAL, True
         self._paused: set[PartitionId] = set()
         self._reported: dict[PartitionId, int] = {}
         """Where each partition stood when Kafka last said that it lacks an offset."""
@@ -85,11 +84,11 @@ class Inputs:
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
         if not self._held:
-            self._held.extend(self._consumer.fetch_runs(_BATCH, timeout, self._with_headers, self._with_ids))
+            self._held.extend(self._consumer.fetch_runs(self._size, timeout, self._with_headers, self._with_ids))
             self._short_batch = not self._consumer.is_behind
         self._rules.look(before_a_batch=bool(self._held) or any(p.is_warming for p in partitions.values()))
         tables.follow(partitions)
-        now = self._clock.wall()
+        now, began = self._clock.wall(), self._clock.monotonic()
         while self._held:
             run = self._held.popleft()
             if isinstance(run, Messages):
@@ -102,6 +101,9 @@ class Inputs:
                 partitions[number].take(topic, run, now)
             else:
                 self._handle(run, partitions)
+        if not self._short_batch:
+            calls_batches = any(partition.engine.plan.calls_batches for partition in partitions.values())
+            self._size = batch_size.next_size(self._size, self._clock.monotonic() - began, calls_batches)
 
     def _unread(self, partition: Partition) -> list[str]:
         ends = self._cluster.ends((topic, partition.number) for topic in partition.offsets)
@@ -121,7 +123,9 @@ class Inputs:
     def caught_up(self, partitions: Iterable[Partition]) -> bool:
         """Returns whether little is left to read, by what the last fetches said."""
         offsets = (((topic, p.number), offset) for p in partitions for topic, offset in p.offsets.items())
-        return self._short_batch and all(self._end(tp) - n < _BATCH for tp, n in offsets if tp not in self._paused)
+        return self._short_batch and all(
+            self._end(tp) - n < batch_size.USUAL for tp, n in offsets if tp not in self._paused
+        )
 
     def _end(self, tp: PartitionId) -> int:
         return self._consumer.get_watermark_offsets(TopicPartition(*tp), cached=True)[1]
