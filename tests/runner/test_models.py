@@ -52,7 +52,7 @@ def test_each_record_counts_once_through_a_kill_in_a_commit(app):
     wait_for(lambda: not worker.running, "the kill")
     send(app, 4)
     app.run_to_end("--instance", "a", *PLUGIN)
-    assert totals(app) == dict.fromkeys(KEYS, [2, 6, 12, 20])
+    assert totals(app) == {key: [2, 6, 12, 20] for key in KEYS}
     assert sorted((firing["key"]["k"], firing["record"]["t"]) for firing in app.firings()) == [(k, 12) for k in KEYS]
 
 
@@ -82,7 +82,7 @@ def test_forked_workers_edits_stored_rules_replays_and_rescaling(app, kafka):
     app.run_to_end(*PLUGIN)
     send(app, 5, partitions=3)
     app.run_to_end(*PLUGIN)
-    assert totals(app) == dict.fromkeys(KEYS, [2, 6, 12, 20, 30])
+    assert totals(app) == {key: [2, 6, 12, 20, 30] for key in KEYS}
     app.command("verify", *PLUGIN)
 
 
@@ -107,4 +107,4 @@ def test_a_model_that_has_used_openmp_works_in_forked_workers(app, monkeypatch):
     app.plan(PLAN.replace("total(double(v), 1)", "double(v)"), partitions=2)
     send(app, 3)
     app.run_to_end("--workers", "2", *PLUGIN)
-    assert totals(app) == dict.fromkeys(KEYS, [6])
+    assert totals(app) == {key: [6] for key in KEYS}
