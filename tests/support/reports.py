@@ -43,7 +43,10 @@ def printed(page):
 def assert_printed_whole(page, path):
     """Checks that the print of a report has every row of each table, and the heading of each chart."""
     report, text = content(path), _squeezed(printed(page))
-    for section in [report["totals"], *report["tables"]]:
+    for tab in (report.get("sweep") or {}).get("tabs", []):
+        for row in tab["cells"]:
+            assert re.search("(current|best)*".join(re.escape(_squeezed(cell)) for cell in row), text), row
+    for section in filter(None, [report["totals"], *report["tables"]]):
         for row in section["rows"]:
             assert _squeezed("".join(row)) in text, (section["title"], row)
     for chart in report["charts"]:

@@ -83,6 +83,15 @@ def test_a_print_has_every_row_and_chart_within_the_sheet(report, page, tmp_path
     assert page.locator(".all-charts").count() == 0
 
 
+def test_a_print_of_a_sweep_has_the_rows_of_every_rule(report, page, tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "USUAL_CHARTS", 2)
+    plan = f"{PLAN} RULE cold ON s WHEN v < ?HOT DO ALERT 'log' RULE never ON s WHEN v > ?HOT + 100 DO ALERT 'log'"
+    report(plan, fleet(3), "--sweep=HOT=40,80,95", incidents=[("d0", at(60), at(70))])
+    assert len(content(tmp_path / "report.html")["sweep"]["tabs"]) == 4
+    assert_printed_whole(page, tmp_path / "report.html")
+    assert len(table(page, "Sweep")) == 3
+
+
 def test_every_rule_has_its_row_its_bars_and_a_chart(report, page, monkeypatch):
     plan = DECLARE + "\n".join(f"RULE r{n} ON s WHEN v > {n} DO ALERT 'log'" for n in range(70))
     names, records = {f"r{n}" for n in range(70)}, [("a", at(0), 0), ("a", at(1), 99)]
