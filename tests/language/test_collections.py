@@ -7,9 +7,9 @@ import duckdb
 import pytest
 
 from tests.support.driver import built_in
-from tocsin.backtest.wording import Wording
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
+from tocsin.language.wording import Wording
 from tocsin.plugin import Function, hookimpl
 from tocsin.testing import run_plan
 

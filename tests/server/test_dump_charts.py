@@ -45,4 +45,4 @@ def test_a_dump_goes_by_the_rule_as_it_fired_and_by_the_plan_only_if_it_lacks_th
     assert (view["condition"], view["lead"]["panels"][0]["limits"][0]["value"], view["notes"]) == ("WHEN v > 5", 5, [])
     view = chart_of(replace(dump, condition=""), driver.plan)["view"]
     assert (view["condition"], view["lead"]["panels"][0]["limits"][0]["value"]) == ("WHEN v > 20", 20)
-    assert view["notes"] == ["an earlier release wrote this dump, so the condition is the rule's as it is now"]
+    assert view["notes"] == ["An earlier release wrote this dump, so the condition is the rule's as it is now."]

@@ -5,11 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tocsin.language.wording import COMPARISONS as COMPARISONS
-from tocsin.language.wording import Wording as Wording
-from tocsin.language.wording import as_json as as_json
-from tocsin.language.wording import bare as bare
-from tocsin.language.wording import literal as literal
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, show
 
 ROUNDED = "≈"

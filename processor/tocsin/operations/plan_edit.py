@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tocsin.backtest.wording import Wording, counted, spell_length
+from tocsin.backtest.wording import counted, spell_length
 from tocsin.common.errors import RunError
 from tocsin.engine.backfill.suspensions import ALL
 from tocsin.kafka.client.cluster import Cluster, with_retries
@@ -19,6 +19,7 @@ from tocsin.language.check.stored_rules import definition
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import LiveGroups, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
+from tocsin.language.wording import Wording
 from tocsin.runner.stored_rules import StoredRules
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tocsin.backtest.wording import Wording
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
+from tocsin.language.wording import Wording
 from tocsin.plugin import Capture, Field, format_time, to_json
 from tocsin.server.queries.relations import Relations
 from tocsin.server.queries.state import AppState

@@ -20,7 +20,7 @@ from tocsin.server.descriptions import describe_dump
 
 _MOST_CHARACTERS = 2_000_000
 """The table is cut to this, so that it loads quickly on a phone."""
-_AS_IT_IS_NOW = "an earlier release wrote this dump, so the condition is the rule's as it is now"
+_AS_IT_IS_NOW = "An earlier release wrote this dump, so the condition is the rule's as it is now."
 
 
 def chart_of(dump: Capture, plan: Plan) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Where among a dump's records its rule fired."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from tests.support.driver import READINGS, Driver, readings
 from tests.support.dumps import dump_of, stored
+from tocsin.files.dumps.container import read_dump
 from tocsin.files.dumps.firing_place import FiringPlace, place_of_firing
 from tocsin.plugin import SECOND
 
@@ -58,6 +60,14 @@ def test_a_join_and_a_signal_fire_at_records_of_their_own():
     for dump, fired in zip(dumps, ([2, 9], [9]), strict=True):
         place = place_of_firing(dump)
         assert (place.is_record, dump.records[place.before][2:]) == (True, fired)
+
+
+def test_a_silence_is_found_in_a_dump_that_commit_fd79b18_wrote():
+    """Its rule was on an index with TTL 30s, and said WHEN expired DO DUMP -2 TO 1 OF s."""
+    with (Path(__file__).parents[2] / "upgrade/fd79b18-of.avro").open("rb") as file:
+        dump = read_dump(file, "old")
+    assert [record[4:] for record in dump.records] == [[1, "x"], [9, "<b>y"], [2, "z"]]
+    assert place_of_firing(dump) == FiringPlace(3, False, 30 * SECOND, is_guess=True)
 
 
 def test_the_place_outlasts_a_restart_and_is_guessed_from_times_without_the_header():

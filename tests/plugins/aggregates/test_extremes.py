@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.driver import Driver
 from tests.support.queried import Queried
-from tocsin.backtest.wording import Wording
 from tocsin.language.errors import PlanError
+from tocsin.language.wording import Wording
 from tocsin.testing import run_plan
 
 BIDS = "DECLARE k STRING KEY, ts TIMESTAMP, who STRING, price BIGINT STREAM s TOPIC 't' TIME ts\n"

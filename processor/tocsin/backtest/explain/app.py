@@ -15,7 +15,6 @@ from tocsin.backtest.explain.refusals import Refusal, Refusals
 from tocsin.backtest.explain.trace import Trace
 from tocsin.backtest.explain.verdicts import DID_NOT_FIRE, NO_RECORD
 from tocsin.backtest.history import History, Progress, Trial
-from tocsin.backtest.wording import Wording
 from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Files
@@ -34,6 +33,7 @@ from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
+from tocsin.language.wording import Wording
 from tocsin.plugin import MILLISECOND, TIME_MAX, TIME_MIN, Retry, to_json
 from tocsin.replay.journal.app import AppReplay
 from tocsin.replay.journal.exact import NoExactReplay

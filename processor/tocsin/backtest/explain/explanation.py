@@ -10,7 +10,7 @@ from tocsin.backtest.explain.trace import Judgement, Record, Trace, Version, nod
 from tocsin.backtest.explain.verdicts import DID_NOT_FIRE, NO_RECORD, Verdict, verdict
 from tocsin.backtest.history import History, Trial
 from tocsin.backtest.probes import Watch
-from tocsin.backtest.wording import Wording, bare, counted
+from tocsin.backtest.wording import counted
 from tocsin.diagnostics.summary import Summary
 from tocsin.language.analysis.cold_dependents import upstream
 from tocsin.language.model.expressions import (
@@ -24,6 +24,7 @@ from tocsin.language.model.expressions import (
     Window,
 )
 from tocsin.language.model.joins import Join
+from tocsin.language.wording import Wording, bare
 from tocsin.plugin import TIME_MIN, format_time
 
 _LOGIC = (Op.AND, Op.OR, Op.NOT)

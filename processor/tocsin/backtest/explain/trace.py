@@ -12,7 +12,6 @@ from tocsin.backtest.explain.join_sides import Sides
 from tocsin.backtest.explain.question import Question
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import Watch, Watches, Witness, computed_with
-from tocsin.backtest.wording import Wording, as_json
 from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.joins.waiting import Waiting
@@ -28,6 +27,7 @@ from tocsin.language.model.relations import Inlet
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Select
+from tocsin.language.wording import Wording, as_json
 from tocsin.plugin import TIME_MIN, Type
 
 Cause = Occasion | Literal["record", "out of order"]

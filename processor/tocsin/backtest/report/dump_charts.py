@@ -61,7 +61,8 @@ def _drawable(dump: Capture) -> tuple[Computed, dict[str, list[str]]]:
     def column(place: int, item: int | None) -> list[Any]:
         return [record[place] if item is None else record[place][item] for record in dump.records]
 
-    values, items = {}, {}
+    values: dict[str, tuple[Type, Callable[[], Sequence[Any]]]] = {}
+    items = {}
     for place, each in enumerate(dump.fields, start=2):
         if each.type.is_number or each.type is Type.BOOLEAN:
             named = {f"{each.name}[{n}]": n for n in range(each.length)} if each.length else {each.name: None}

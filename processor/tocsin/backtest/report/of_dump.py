@@ -11,7 +11,7 @@ from tocsin.files.dumps.spelling import speller
 from tocsin.plugin import Capture, format_time, show
 
 _MOST_CHARACTERS = 32_000_000
-_INCOMPLETE = "the dump is incomplete: its last records had not come when it was written, or its first were not kept"
+_INCOMPLETE = "The dump is incomplete: its last records had not come when it was written, or its first were not kept."
 
 
 def dump_report(dump: Capture, name: str) -> dict[str, Any]:
@@ -32,9 +32,9 @@ def dump_view(
     span = [f"{format_time(min(times))} to {format_time(max(times))}"] if times else []
     notes = {
         _INCOMPLETE: not dump.complete,
-        "an earlier release wrote this dump, so it doesn't say what the rule's condition was": not dump.condition,
-        "only the records' times tell where the rule fired, since the dump doesn't say": place.is_guess and times,
-        "the firing's values were shortened to fit a Kafka message": firing.cut,
+        "An earlier release wrote this dump, so it doesn't say what the rule's condition was.": not dump.condition,
+        "The firing is placed by its time alone, since the dump doesn't name its record.": place.is_guess and times,
+        "The firing's values were shortened to fit a Kafka message.": firing.cut,
     }
     return {
         "facts": [f"{counted(len(times), 'record')} of {dump.stream}", *span],
