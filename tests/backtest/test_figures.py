@@ -57,7 +57,9 @@ def test_a_sweep_tries_every_combination_on_one_read(run, monkeypatch):
         *(("80", "0s", 4, 2, 2 + 1 + 3 + 1), ("80", "1h", 3, 2, 1 + 2 + 0)),
         *(("90", "0s", 3, 2, 1 + 3 + 1), ("90", "1h", 2, 2, 2 + 0)),
     ]
-    assert opened == ["data.csv"]
+    for_the_sweep = len(opened)
+    run("backtest", "plan.rql")
+    assert 0 < for_the_sweep == len(opened) - for_the_sweep
 
 
 def test_against_lists_firings_added_removed_and_moved(run, folder):

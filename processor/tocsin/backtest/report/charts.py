@@ -165,7 +165,7 @@ def _caption(backtest: Backtest, spec: ChartSpec, change: Change | None) -> dict
     if spec.kind == "whole":
         about, change = counted(len(track.starts) if track else 0, "firing"), None
     elif spec.incident:
-        badges, about, change = [spec.kind], f"an incident of {spell_span(end - start)}", None
+        badges, about, change = [str(spec.kind)], f"an incident of {spell_span(end - start)}", None
     elif spec.kind == "firing" and backtest.incidents is not None:
         hit = any(i.is_caught_by(spec.episode) for i in backtest.incidents.of(spec.label, spec.key))
         badges = ["true alarm" if hit else "false alarm"]
