@@ -5,13 +5,16 @@ import ipaddress
 import socket
 import ssl
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import pkcs12
 
 from tests.support.riemann import PLAN, Client, Indexed, frame
+from tests.support.riemann_clients import run_java_client
 from tests.support.waiting import PATIENCE, wait_for
 from tocsin.bootstrap.settings import load_settings
 from tocsin.common.errors import UsageError
@@ -175,6 +178,23 @@ def test_tls_lets_in_only_the_clients_that_the_authority_signed(serve, certifica
     assert [is_let_in(name) for name in (None, "stranger", "client")] == [False, False, True]
     with suppress(ConnectionError):
         assert stalled.ask(frame(query="true")) is None
+
+
+@pytest.mark.long
+def test_riemanns_java_client_gets_in_with_javas_usual_tls(serve, certificates, tmp_path):
+    connect = serve(tls_for(certificate=certificates / "server.pem", ca=certificates / "ca.pem"))
+    client, ca = ((certificates / f"{name}.pem").read_bytes() for name in ("client", "ca"))
+    own = serialization.load_pem_private_key(client, None), x509.load_pem_x509_certificate(client)
+    keys, trust, secret = (
+        tmp_path / "keys.p12",
+        tmp_path / "trust.p12",
+        serialization.BestAvailableEncryption(b"secret"),
+    )
+    keys.write_bytes(pkcs12.serialize_key_and_certificates(b"client", *own, None, secret))
+    trusted = pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(ca), b"ca")
+    trust.write_bytes(pkcs12.serialize_java_truststore([trusted], serialization.NoEncryption()))
+    port = connect().socket.getpeername()[1]
+    assert run_java_client(Path(__file__).with_name("Secured.java"), tmp_path, port, keys, trust) == [2]
 
 
 def test_plain_tcp_is_only_for_loopback_and_gets_past_no_token(certificates):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 import uuid
@@ -84,12 +85,25 @@ def test_riemanns_own_clients_send_events_query_them_and_see_them_expire(app, ho
     assert "Traceback" not in server.process.log
 
 
+def publish(publisher, *requests):
+    """Makes each request a moment after the last, so that some share a round."""
+
+    async def make_all():
+        made = []
+        for frames in requests:
+            made.append(asyncio.create_task(publisher.publish(frames)))
+            await asyncio.sleep(0.001)
+        return await asyncio.gather(*made)
+
+    return asyncio.run(make_all())
+
+
 def test_each_frame_learns_the_fate_of_its_own_events(kafka):
     topic, keys = f"test-{uuid.uuid4().hex[:12]}", [f"key {n}".encode() for n in range(8)]
     with closing(Publisher(Cluster(Clients(kafka.address)), topic, 3)) as publisher:
-        sent = [publisher.publish([[(key, str(n).encode()) for key in keys]]) for n in range(50)]
-        mixed = publisher.publish([[(b"a", b"50")], [(b"b", bytes(2_000_000)), (b"c", b"50")]]).result()
-        assert [each.result() for each in sent] == [[None]] * 50
+        requests = [[[(key, str(n).encode()) for key in keys]] for n in range(50)]
+        *sent, mixed = publish(publisher, *requests, [[(b"a", b"50")], [(b"b", bytes(2_000_000)), (b"c", b"50")]])
+    assert sent == [[None]] * 50
     assert mixed[0] is None and "too large" in mixed[1]
     stored = kafka.read(topic)
     assert all(message.partition() == murmur2(message.key(), 3) for message in stored)
@@ -102,7 +116,7 @@ def test_nothing_is_acknowledged_while_kafka_does_not_answer(kafka):
         cluster, topic = Cluster(Clients(kafka.address)), f"test-{uuid.uuid4().hex[:12]}"
         cluster.clients.brokers = f"127.0.0.1:{deaf.getsockname()[1]}"  # For the producer, which is yet to be made.
         with closing(Publisher(cluster, topic, 1, seconds=0.2)) as publisher:
-            [failure] = publisher.publish([[(b"a", b"1")]]).result()
+            [[failure]] = publish(publisher, [[(b"a", b"1")]])
     assert failure.startswith(f"can't write to {topic}: ")
 
 

@@ -7,7 +7,6 @@ ahead shares Kafka's round trips, and one that sends too fast is held back by it
 import asyncio
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -105,15 +104,14 @@ class Connection:
         frames: list[list[Record]] = []
         try:
             while end := self._end_of_frame(start):
-                message, start = _decoded(self._buffer[start + HEADER_BYTES : end]), end
-                if len(message.events) + len(message.states) > FRAME_EVENTS:
+                records, query = _decoded(self._buffer[start + HEADER_BYTES : end], received)
+                start = end
+                if records is None:
                     await self._acknowledge(frames)
                     await self._write(refusal(f"a frame has at most {FRAME_EVENTS:,} events"))
-                    continue
-                records = [record_of(event, received) for event in (*message.states, *message.events)]
-                if message.HasField("query"):
+                elif query is not None:
                     await self._acknowledge(frames)
-                    await self._answer_query(text(message.query.string), records)
+                    await self._answer_query(query, records)
                 else:
                     frames.append(records)
         except _Broken:
@@ -153,8 +151,9 @@ class Connection:
 
     async def _write(self, data: bytes) -> None:
         self._writer.write(data)
-        async with asyncio.timeout(self._patience):
-            await self._writer.drain()
+        if self._writer.transport.get_write_buffer_size() or self._writer.is_closing():
+            async with asyncio.timeout(self._patience):
+                await self._writer.drain()
 
     async def _take_leave(self, reason: str) -> None:
         """Sends a last error, and discards what still comes. To close on unread bytes would destroy that error."""
@@ -177,8 +176,13 @@ class Connection:
         return True
 
 
-def _decoded(body: bytearray) -> Any:
+def _decoded(body: bytearray, received: int) -> tuple[list[Record] | None, str | None]:
+    """Returns a frame's events, or None if they are too many, and its query, if it has one."""
     try:
-        return Msg.FromString(bytes(body))
+        message = Msg.FromString(bytes(body))
     except DecodeError:
         raise _Broken("this frame is not a message of Riemann's protocol") from None
+    if len(message.events) + len(message.states) > FRAME_EVENTS:
+        return None, None
+    records = [record_of(event, received) for event in (*message.states, *message.events)]
+    return records, text(message.query.string) if message.HasField("query") else None

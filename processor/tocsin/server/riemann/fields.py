@@ -130,7 +130,7 @@ def _entry(of: Expression, key: str) -> Expression:
     return _call("ENTRY", Type.STRING, dict.get, of, constant(key, Type.STRING))
 
 
-def _without(names: Container[str], entries: Mapping[str, str | None]) -> dict[str, str]:
+def _without(names: Container[object], entries: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in entries.items() if name not in names and value is not None}
 
 

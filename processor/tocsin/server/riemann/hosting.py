@@ -5,6 +5,7 @@ import logging
 import resource
 import socket
 import ssl
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ def serving_riemann(
     listening: socket.socket, tls: ssl.SSLContext | None, options: RiemannOptions, backend: Backend
 ) -> Iterator[None]:
     """Serves an app to Riemann's clients within the context."""
+    # An acknowledgement needs the interpreter's lock several times, and would wait 5 ms for a scan each time.
+    sys.setswitchinterval(0.001)
     publisher = Publisher(backend.cluster, options.topic, options.partitions or -1) if options.topic else None
     search = Search(backend.hub, options.index)
     with closing(Responder(search, lambda: backend.updater.is_fresh, backend.cluster, publisher)) as responder:

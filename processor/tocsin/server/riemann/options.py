@@ -62,7 +62,9 @@ class RiemannOptions:
             raise UsageError(f"[riemann] lacks {'ca' if self.certificate else 'certificate'}: {remedy}")
         # This trusts none of the system's authorities, whose certificates anyone can get.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED
+        context.verify_mode = ssl.CERT_REQUIRED
+        # Java clients that are built on Netty 3 offer TLS 1.3 under a recent Java, and then fail in its handshake.
+        context.minimum_version = context.maximum_version = ssl.TLSVersion.TLSv1_2
         settings = "ca"
         try:
             context.load_verify_locations(self.ca)

@@ -1,12 +1,12 @@
 """The publisher writes the events of all clients to the topic, in rounds that share Kafka's round trips."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from threading import Condition, Thread
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -30,62 +30,56 @@ Outcomes = list[str | None]
 class _Request:
     frames: Sequence[Sequence[Record]]
     outcomes: Outcomes
-    done: Future[Outcomes] = field(default_factory=Future)
+
+
+@dataclass
+class _Round:
+    requests: list[_Request] = field(default_factory=list)
+    size: int = 0
+    done: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Publisher:
-    """A round writes all that came during the round before it, on the publisher's own thread."""
+    """A round writes all that came during the round before it. It is used on one event loop, which it never blocks."""
 
     def __init__(self, cluster: Cluster, topic: str, partitions: int, seconds: float = SECONDS_TO_WRITE) -> None:
-        """A missing topic is created with `partitions`, where -1 is the cluster's default."""
+        """A missing topic is created at once, with `partitions`, where -1 is the cluster's default."""
         self.topic = topic
         self._cluster, self._partitions, self._seconds = cluster, partitions, seconds
         self._producer: Producer | None = None
-        self._changed = Condition()
-        self._waiting: list[_Request] = []
-        self._waiting_bytes = 0
-        self._is_closed = False
+        self._next = _Round()
+        self._rounds: asyncio.Task[None] | None = None
         self._troubles = Troubles()
-        Thread(target=self._run, name="riemann-publisher", daemon=True).start()
+        self._thread = ThreadPoolExecutor(1, "riemann-publisher")
+        self._thread.submit(self._run, [])
 
-    def publish(self, frames: Sequence[Sequence[Record]]) -> Future[Outcomes]:
-        """Queues the records of some frames, and never blocks. Records are written in the order of the calls."""
-        request = _Request(frames, [None] * len(frames))
-        request.done.set_running_or_notify_cancel()  # A client that leaves doesn't take its events back.
-        size = sum(len(key) + len(value) for records in frames for key, value in records)
-        with self._changed:
-            if self._waiting_bytes > MOST_WAITING_BYTES:
-                request.done.set_result(["too many events wait for Kafka: send these again later"] * len(frames))
-            else:
-                self._waiting.append(request)
-                self._waiting_bytes += size
-                self._changed.notify()
-        return request.done
+    async def publish(self, frames: Sequence[Sequence[Record]]) -> Outcomes:
+        """Writes the records of some frames, in the order of the calls."""
+        request, joined = _Request(frames, [None] * len(frames)), self._next
+        if joined.size > MOST_WAITING_BYTES:
+            return ["too many events wait for Kafka: send these again later"] * len(frames)
+        joined.requests.append(request)
+        joined.size += sum(len(key) + len(value) for records in frames for key, value in records)
+        if self._rounds is None or self._rounds.done():
+            self._rounds = asyncio.create_task(self._run_rounds())
+        await joined.done.wait()
+        return request.outcomes
 
     def close(self) -> None:
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify()
+        self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self) -> None:
-        requests: list[_Request] = []  # The first round is empty, and creates the topic for the workers.
-        while True:
-            if failure := self._try(requests):
-                self._troubles.tell(failure)
-            for request in requests:
-                request.done.set_result(request.outcomes)
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._is_closed)
-                if not self._waiting:
-                    return
-                requests, self._waiting, self._waiting_bytes = self._waiting, [], 0
+    async def _run_rounds(self) -> None:
+        while self._next.requests:
+            current, self._next = self._next, _Round()
+            await asyncio.wrap_future(self._thread.submit(self._run, current.requests))
+            current.done.set()
 
-    def _try(self, requests: Sequence[_Request]) -> str | None:
-        """Runs a round, and returns one of its failures, if it had any."""
+    def _run(self, requests: Sequence[_Request]) -> None:
+        """Blocks for one round, and notes each failure in its request."""
         try:
             self._write(requests)
-        except Exception as error:  # The thread must go on, or all clients would wait for ever.
-            failure = self._failure(error)
+        except Exception as error:  # The round must end, or all clients would wait for ever.
+            self._troubles.tell(failure := self._failure(error))
             if not isinstance(error, KafkaException | TimeoutError | RunError | UsageError):
                 log.exception("writing events failed")
             if producer := self._producer:
@@ -93,8 +87,6 @@ class Publisher:
             self._producer = None
             for request in requests:
                 request.outcomes = [failure] * len(request.frames)
-            return failure
-        return next((outcome for request in requests for outcome in request.outcomes if outcome), None)
 
     def _write(self, requests: Sequence[_Request]) -> None:
         producer = self._producer = self._producer or within(self._seconds, self._connect)
@@ -102,7 +94,8 @@ class Publisher:
 
         def note(outcomes: Outcomes, frame: int, error: KafkaError | None, _: Message | None) -> None:
             if error:
-                outcomes[frame] = self._failure(KafkaException(error))
+                outcomes[frame] = failure = self._failure(KafkaException(error))
+                self._troubles.tell(failure)
                 if error.code() != KafkaError.MSG_SIZE_TOO_LARGE:
                     self._producer = None  # One that has lived through an outage may never work again.
 

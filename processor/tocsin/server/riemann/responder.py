@@ -44,7 +44,7 @@ class Responder:
             self._review(self._search.hub.state, self._publisher.topic)
         if self._misfit:
             return [self._misfit] * len(frames)
-        return await asyncio.wrap_future(self._publisher.publish(frames))
+        return await self._publisher.publish(frames)
 
     async def query(self, text: str, has_sent: bool) -> bytes:
         """Returns the frame that answers a query. If the client `has_sent` events, the app must read them first."""
