@@ -62,7 +62,8 @@ def test_the_complaint_about_a_schema_can_be_written(tmp_path):
         (b'"stream": "s"', b'"stream": 123'),
         (b'"type": ["null", "long"]', b'"type": ["null", 1.0000]'),
         (b'"INTEGER", 2', b'"INTEGER", 3'),
-        (b"Obj\x01\x0e", b"Obj\x01\x0e" + avro("long", 2**40)),
+        (b"Obj\x01\x12", b"Obj\x01\x12" + avro("long", 2**40)),
+        (b'{"text":', b'{"next":'),
     ],
 )
 def test_a_damaged_dump(good, bad):
