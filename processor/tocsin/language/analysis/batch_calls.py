@@ -19,6 +19,7 @@ from tocsin.language.model.expressions import (
     Op,
     Operation,
     Window,
+    nodes_in,
 )
 from tocsin.language.model.joins import Join
 from tocsin.language.model.relations import Index, LookedUp, Paired, Union
@@ -53,7 +54,11 @@ class BatchCalls:
         """These are the passes of the calls that are made for every record of a sequence."""
         for stream in stage.streams.values():
             self._add_stream(stream)
-        for rule in (rule for rule in stage.rules if rule.id not in stage.suspended):
+        for rule in stage.rules:
+            if rule.id in stage.suspended:  # Only its windows take records.
+                for window in nodes_in(rule.expressions, Window):
+                    self._known(window, rule.stream)
+                continue
             for condition in filter(None, [rule.condition, rule.until]):
                 self._known(condition, rule.stream)
             for value in (value for step in rule.steps for value in step.expressions.values()):
