@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tocsin import Plan
 from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Type, batch
@@ -109,6 +110,22 @@ def test_a_bad_row_costs_only_its_own_value(bad, most_calls, caplog):
 def test_a_function_that_is_not_for_each_row_is_called_row_by_row_with_a_warning(code, alone, caplog):
     assert computed(code, records=range(20)) == (list(map(alone, range(20))), 0)
     assert caplog.text.count("now called row by row") == 1
+
+
+def test_input_that_had_to_be_sorted_comes_in_large_batches():
+    sizes = []
+
+    @batch
+    def same(x):
+        sizes.append(len(x))
+        return x
+
+    plan = Plan(
+        "DECLARE ts TIMESTAMP, x DOUBLE STREAM s TOPIC 't' TIME ts SELECT same(x) AS v STREAM d FROM s", plugins=[same]
+    )
+    frame = pd.DataFrame({"ts": pd.date_range("2025-03-01", periods=2000, freq="s", tz="UTC"), "x": range(2000)})
+    assert plan.backtest(frame[::-1]).streams["d"]["v"] == list(range(2000))
+    assert set(sizes) == {1, 2000}  # Single rows are the test that it works row by row.
 
 
 def test_mistakes_are_found_before_any_record():

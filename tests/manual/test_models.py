@@ -1,17 +1,19 @@
 """The examples of the page on models, as the files that it says they are."""
 
 import shlex
+import sys
 
 import joblib
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 
-from tests.support.command import objects, tocsin, write
+from tests.support.command import objects, write
 from tests.support.manual import blocks, page
 
 
-def test_the_model_and_the_detector_find_a_pump_that_runs_warm(tmp_path):
+def test_the_model_and_the_detector_find_a_pump_that_runs_warm(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     (risk, drift), (plan, commands, rule) = (blocks(kind, [page("models")]) for kind in ("python", "text"))
     write(tmp_path, risk_py=risk, drift_py=drift, plan_rql=plan + rule)
     examples = np.random.default_rng(1).uniform([50, 0], [110, 1], (2000, 2))
@@ -23,7 +25,7 @@ def test_the_model_and_the_detector_find_a_pump_that_runs_warm(tmp_path):
     pd.concat(frames).to_csv(tmp_path / "readings.csv", index=False)
 
     command = shlex.split(commands.splitlines()[0])[1:]
-    fired = {f["rule"]: f for f in objects(tocsin(tmp_path, *command, "--plugin", "drift.py", "--json").stdout)}
+    fired = {f["rule"]: f for f in objects(run(*command, "--plugin", "drift.py", "--json"))}
     assert {name: firing["key"]["pump"] for name, firing in fired.items()} == {"failing": "warm", "drifting": "warm"}
     scores = forest.predict_proba(np.c_[pd.Series(temps["warm"]).rolling(5, 1).mean(), [0.4] * 30])[:, 1]
     assert fired["failing"]["index"] == np.argmax(scores > 0.8) + 2

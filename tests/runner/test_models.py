@@ -41,6 +41,7 @@ def planned(app):
     app.plan(PLAN, partitions=2)
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("planned")
 def test_each_record_counts_once_through_a_kill_in_a_commit(app):
     send(app, 1)

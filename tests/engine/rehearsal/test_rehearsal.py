@@ -8,6 +8,7 @@ import pytest
 from tests.support.driver import Driver
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.engine.planning.explaining import explain
+from tocsin.language.analysis.batch_calls import BatchCalls
 from tocsin.plugin import Function, Type, batch, stateful
 
 DECLARE = "DECLARE k STRING KEY, ts TIMESTAMP, x DOUBLE, y DOUBLE, site STRING STREAM s TOPIC 't' TIME ts\n"
@@ -162,3 +163,9 @@ def test_explain_says_which_calls_are_not_batched():
     both = "SELECT * STREAM b FROM s WHERE x > 0.5 SELECT score(x, y) AS v STREAM d FROM s UNION b"
     assert "call score for each record" in lines(both)
     assert run(both, records()) == run(both, records(), in_batches=False)
+
+
+def test_the_windows_of_a_suspended_rule_are_still_a_batch():
+    plan = Driver(DECLARE + ONCE["in a window"], catalog=catalog(True)).plan
+    [stage], [rule] = plan.stages, plan.rules
+    assert list(BatchCalls(stage.suspending([rule.id])).pass_of.values()) == [1]

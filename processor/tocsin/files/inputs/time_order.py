@@ -30,6 +30,7 @@ from tocsin.language.model.sources import Source
 _BYTES_AT_ONCE = 16 * 2**20
 """This many bytes of the spool are sorted at once. Records in lists take about five times as much in memory."""
 _RUNS_AT_ONCE = 64
+_RECORDS_A_BATCH = 12_000
 
 
 def needs_merging(files: Input, source: Source) -> bool:
@@ -91,7 +92,10 @@ class TimeOrder(ExitStack):
             yield from batches
             return
         spool, runs = self._kept = self._kept or self._sorted_runs(batches)
-        yield from map(self._batch, self._merged(spool, runs) if len(runs) > 1 else spool.read(runs[0]))
+        blocks = self._merged(spool, runs) if len(runs) > 1 else spool.read(runs[0])
+        if self.moved or self._overlaps:
+            blocks = _gathered(blocks, most=_RUNS_AT_ONCE // len(runs))
+        yield from map(self._batch, blocks)
 
     def _sorted_runs(self, batches: Iterable[Batch]) -> tuple[Spool, list[Run]]:
         """Returns few enough sorted runs to be merged at once."""
@@ -190,6 +194,18 @@ def _parts(run: Run) -> Iterator[Run]:
         part.append(block)
         size += block[1]
     yield part
+
+
+def _gathered(blocks: Iterable[Columns], most: int) -> Iterator[Columns]:
+    """Joins up to `most` of the sort's small blocks into each batch, since a model takes milliseconds for any batch."""
+    pending: list[Columns] = []
+    for block in blocks:
+        pending.append(block)
+        if len(pending) == most or sum(len(each[0]) for each in pending) >= _RECORDS_A_BATCH:
+            yield _joined(pending) if pending[1:] else block
+            pending = []
+    if pending:
+        yield _joined(pending)
 
 
 def _joined(parts: Sequence[Columns]) -> Columns:

@@ -78,8 +78,8 @@ class BatchCalls:
             if isinstance(stream, Select) and stream.where:
                 self._flags[stream] = self._known(stream.where, stream.parent)
             for n, values in enumerate(origins):
-                known = (self._known(value, stream) for value in values)
-                self._columns[stream.name, n] = max(known, default=self._flags[stream])
+                passes = [self._known(value, stream) for value in values]
+                self._columns[stream.name, n] = max(passes, default=self._flags[stream])
         else:
             self._flags[stream] = NEVER
             for value in stream.reads:
