@@ -32,6 +32,10 @@ CASES = {
         *("fell short", "a", 30),
         "v was 80, which is 5 below 85. rpm was 1900, which is 100 below 2000.",
     ),
+    "s WHEN v > 200 OR v < 1 OR rpm > 2000 OR rpm < 1 OR volts > 1": (
+        *("fell short", "a", 30),
+        "rpm was 1900, which is 100 below 2000. volts > 1 was NULL on every record.",
+    ),
     "s WHEN v > 90 AND device = 'c'": ("fell short", "c", 47, "v was 73, which is 17 below 90."),
     "s WHEN AVG(v : 3) < 30": ("fell short", "c", 20, "AVG(v : 3) was 37.5, which is 7.5 above 30."),
     "s WHEN v > 70 FOR 10m": ("too brief", "c", 44, HELD.format("3m")),

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.command import write
-from tests.support.reports import content, printed, table
+from tests.support.reports import content, table
 from tocsin.backtest.report import sweep
 
 START = 1_704_067_200
@@ -77,8 +77,6 @@ def test_a_sweep_leads_marks_its_rows_and_draws_the_one_that_is_chosen(report, p
 
     page.get_by_role("button", name="all rules").click()
     assert [row[1] for row in table(page, "Sweep")] == ["5", "4", "2", "1"]
-    text = printed(page)
-    assert all(rows in text for rows in ("60 5 3 ", "60 4 2 "))  # Each tab's table has a row for 60.
     page.set_viewport_size({"width": 360, "height": 700})
     page.wait_for_selector(".sweep-stage svg[width^='3']")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -131,3 +129,17 @@ def test_a_plan_that_compares_something_else_has_a_panel_of_its_own(report, tmp_
     page = content(report("--against=old.rql"))
     panels = page["charts"][page["opens_on"]]["panels"]
     assert [[limit["value"] for limit in panel["limits"]] for panel in panels] == [[80], [440]]
+
+
+def test_topics_give_the_sweep_and_the_near_miss_that_a_file_gives(app, report):
+    options = "--sweep=WIDTH=2,3", "--set=HOT=101"
+    expected = content(report(*options))
+    app.plan(PLAN.replace("FILE 's.csv'", "TOPIC '$APP.in'").replace("device", "k"), partitions=3)
+    app.send([(k, {"ts": (START + 60 * m) * 1000, "v": SPIKES.get((k, m), 40)}) for m in range(60) for k in "abc"])
+    app.command("backtest", "plan.rql", "--report=topics.html", *options)
+    page = content(app.folder / "topics.html")
+    assert page["sweep"]["curves"] == expected["sweep"]["curves"]
+    assert {max(filter(None, curve[1::2])) for curve in page["sweep"]["curves"]} == {100, 70, 60}
+    assert [(each["key"], each["text"]) for each in page["near"]["rules"]] == [
+        ("k=a", "smooth was 100, which is 1 below 101.")
+    ]

@@ -149,7 +149,7 @@ class Backtest:
 
     def totals(self, candidate: Candidate) -> list[dict[str, Any]]:
         """Returns a JSON object for each rule and, if there are several, one for them all."""
-        about = {"kind": "totals", "plan": candidate.name, "set": candidate.overrides}
+        about: dict[str, Any] = {"kind": "totals", "plan": candidate.name, "set": candidate.overrides}
         rows = [about | row for row in self._figures_by_rule(candidate)]
         for row in rows if self.variants else ():
             row |= {"current": candidate is self.current, "best": candidate in self.best(row["rule"])}

@@ -1,7 +1,8 @@
 """This module builds expressions for how far a record is from meeting a condition."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count
 
 from tocsin.language.check.operators import widened
@@ -12,6 +13,8 @@ from tocsin.plugin import Type
 
 FAR = 1e200
 """This is the gap of a test that fails and has no distance, as when it compares text or its value is NULL."""
+_MOST_NESTED = 4
+"""So many gaps are combined in kernels. A reduction calls Python, but doesn't make the expression deeper."""
 _OPPOSITES = {Op.LESS: Op.AT_LEAST, Op.AT_MOST: Op.GREATER, Op.EQUAL: Op.UNEQUAL}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 
@@ -66,9 +69,9 @@ def gap_of(condition: Expression) -> Expression:
         if not isinstance(node, Operation) or node.op not in (Op.AND, Op.OR):
             return Part(node).gap(is_relative)
         gaps = tuple(map(gap, node.operands))
-        if len(gaps) == 2 and node.op is Op.AND:  # A kernel adds two, while a reduction calls Python.
-            return Operation(Type.DOUBLE, gaps, Op.ADD)
-        return Reduction(Type.DOUBLE, gaps, "SUM" if node.op is Op.AND else "MIN")
+        if len(gaps) > _MOST_NESTED:
+            return Reduction(Type.DOUBLE, gaps, "SUM" if node.op is Op.AND else "MIN")
+        return reduce(_sum if node.op is Op.AND else _lesser, gaps)
 
     return gap(_without_nots(condition))
 
@@ -101,6 +104,15 @@ def _without_nots(node: Expression, is_negated: bool = False) -> Expression:
         if is_negated and node.op in _OPPOSITES:
             return Operation(Type.BOOLEAN, node.operands, _OPPOSITES[node.op])
     return Operation(Type.BOOLEAN, (node,), Op.NOT) if is_negated else node
+
+
+def _sum(*gaps: Expression) -> Expression:
+    return Operation(Type.DOUBLE, gaps, Op.ADD)
+
+
+def _lesser(*gaps: Expression) -> Expression:
+    first, second = (replace(gap, alias="gap") for gap in gaps)  # A node with an alias is computed only once.
+    return Operation(Type.DOUBLE, (Operation(Type.BOOLEAN, (first, second), Op.AT_MOST), first, second), Op.CASE)
 
 
 def _number(value: float) -> Expression:

@@ -40,7 +40,7 @@ function sweepChart(drawing, n, key) {
 function showSweep() {
   const { sweep } = content, drawing = sweepDrawing(), { row: n, key } = sweepChoice, row = drawing?.rows[n];
   sweepFigures.querySelectorAll("tbody tr").forEach((line, other) => fill(line, { "aria-current": other === n, tabindex: other === n ? 0 : -1 }, []));
-  // Paper has no tabs, so there the other rules' tables follow.
+  // Paper has no tabs, so there the other rules' tables follow. Nor can it be zoomed out.
   const isPrinting = document.documentElement.classList.contains("printing");
   sweepOthers.replaceChildren(...sweep.tabs.flatMap((_, tab) => (isPrinting && tab !== sweepChoice.tab ? sweepTable(tab) : [])));
   if (!drawing?.keys.length) return sweepStage.replaceChildren(html("p", { class: "remark" }, drawing ? "No row has anything to draw." : "This rule has no chart."));

@@ -23,7 +23,7 @@ from tocsin.plugin import MILLISECOND
 Json = dict[str, Any]
 
 _MOST_RULES, _MOST_KEYS, _MOST_CHARTS = 10, 8, 1000
-MOST_VALUES, MOST_CURVES = 20_000_000, 500
+MOST_VALUES, MOST_CURVES = 10_000_000, 500
 """These limit the time and the size of all rows' curves. A curve is one line for one key."""
 _USUAL_CURVES, _MOST_BUCKETS, _BUCKETS_IN_ALL, _SPANS_IN_ALL = 200, 1500, 50_000, 60_000
 
@@ -57,7 +57,11 @@ class Sweep:
         tabs = []
         for label in [*self._labels, *[ALL_RULES] * (len(backtest.variants[0].tally.rules) > 1)]:
             table = sweep_table(backtest, label)
-            tab = {"rule": label, "header": table.header, "cells": [list(map(shorten, row)) for row in table.rows]}
+            tab: Json = {
+                "rule": label,
+                "header": table.header,
+                "cells": [list(map(shorten, row)) for row in table.rows],
+            }
             tab |= {"best": [row in backtest.best(label) for row in backtest.variants]}
             tab |= {"verdict": sweep_verdict(backtest, label)}
             tabs.append(tab | {"drawing": self._rules[label].to_json(curves) if label in self._rules else None})

@@ -149,7 +149,7 @@ class Tracer:
     def attach(self, engine: Engine) -> None:
         self._watches.attach(engine, self._witness)
         for rule, quiet in (pair for task in engine.tasks for pair in task.state.quiet.items()):
-            if rule in self._traces:
+            if rule in self._traces and _hides_ends(rule):
                 quiet.witness = partial(self._at_quiet_moment, quiet.state)
 
     def findings(self) -> Any:
@@ -164,6 +164,7 @@ class Tracer:
 
     def _witness(self, watch: Watch, state: RuleState) -> Witness:
         rule, width = watch.rule, len(watch.stream.keys)
+        hides_ends = _hides_ends(rule)
 
         def witness(slot: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
             key = values[:width]
@@ -171,7 +172,8 @@ class Tracer:
             rows.append((time, values))
             if len(rows) == _ROWS_AT_ONCE:
                 self._flush(rule, key)
-            self._follow_episode(state, slot, key, time)
+            if hides_ends:
+                self._follow_episode(state, slot, key, time)
 
         return witness
 
@@ -182,8 +184,7 @@ class Tracer:
             self._follow_episode(state, slot, key, moment)
 
     def _follow_episode(self, state: RuleState, slot: int, key: KeyValues, time: int) -> None:
-        if (rule := state.rule).alerts or not rule.episodic:
-            return
+        rule = state.rule
         if episode := state.episodes[slot]:
             self._opened[rule, key] = episode.opening.time
         elif (start := self._opened.pop((rule, key), None)) is not None:
@@ -199,6 +200,10 @@ class Tracer:
             for trace in self._traces[rule][key]:
                 trace.add(times, columns)
             rows.clear()
+
+
+def _hides_ends(rule: Rule) -> bool:
+    return rule.episodic and not rule.alerts
 
 
 def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) -> dict[str, set[Key]] | None:
