@@ -120,5 +120,8 @@ def test_fingers_read_pinch_and_pan_and_still_scroll_the_page(report, tab):
     swipe(((x, y), (x, y + 120)))
     page.wait_for_function("top => scrollY < top", arg=top)
     assert shown(page) == near(3000, 4500)
+
+    page.locator("#timeline .mark").tap()
+    assert page.locator("#timeline .tooltip").inner_text().split() == ["2024-01-01", "00:50:00", "r", "1"]
     page.context.close()
     assert phone.errors == []

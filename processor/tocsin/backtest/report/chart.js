@@ -243,30 +243,3 @@ function drawChart(chart, width, onPoint, onPick, view = {}) {
   const controls = zoomable(plots, chart, view, size, { draw, point, pick: onPick });
   return html("div", { class: "chart" }, plots, html("div", { class: "footer" }, html("p", { class: "fidelity" }, fidelityOf(chart)), controls));
 }
-
-function drawTimeline({ start, step, rows, incidents }, width) {
-  const peakOf = ({ counts }) => (counts.some(Boolean) ? `peak ${Math.max(...counts).toLocaleString("en")}` : "none");
-  const widest = (texts) => 7.5 * Math.max(...texts.map((text) => text.length));
-  // Names that don't fit beside their bars stand above them.
-  const beside = Math.max(LEFT, 24 + widest(rows.map((row) => row.name))), above = beside > width / 3 ? 16 : 0;
-  const left = above ? 24 : beside, right = width - Math.max(66, 8 + widest(rows.map(peakOf)));
-  const end = start + step * rows[0].counts.length, x = scale(start, end, left, right);
-  const rowHeight = (rows.length > 3 ? 34 : 52) + above, bottom = rows.length * rowHeight;
-  const slot = x(start + step) - x(start), gap = slot > 4 ? Math.max(1, slot / 8) : 0;
-  return svg("svg", { width, height: bottom + 22, role: "img", "aria-label": "Firings over time" },
-    timeAxis(x, start, end, right + 12, 0, bottom),
-    incidents.map((span) => band(x, span, 0, bottom, "wash incident")),
-    rows.map(({ name, counts }, row) => {
-      const base = (row + 1) * rowHeight, most = Math.max(...counts);
-      return [
-        svg("text", above ? { class: "name", x: left, y: base - rowHeight + 19 } : { class: "name end", x: left - 12, y: base - 6 }, name),
-        svg("text", { class: "tick", x: right + 8, y: base - 6 }, peakOf({ counts })),
-        svg("line", { class: "base", x1: left, x2: right, y1: base, y2: base }),
-        counts.map((count, n) => {
-          const height = Math.max(2, (count / most) * (rowHeight - above - 10)), time = start + n * step;
-          return count && svg("rect", { class: "mark firing", x: x(time) + gap / 2, y: base - height, width: slot - gap, height },
-            svg("title", {}, `${fullTime(time)}: ${count.toLocaleString("en")}`));
-        }),
-      ];
-    }));
-}

@@ -22,7 +22,7 @@ SHARED_STYLES = (
     "text.css",
     "records.css",
 )
-SHARED_SCRIPTS = ("chart.js", "zoom.js", "text.js", "records.js")
+SHARED_SCRIPTS = ("chart.js", "zoom.js", "bars.js", "text.js", "records.js")
 
 _STYLES = (
     *SHARED_STYLES,
