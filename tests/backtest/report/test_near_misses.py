@@ -41,6 +41,10 @@ CASES = {
     "s WHEN v > 70 FOR 10m": ("too brief", "c", 44, HELD.format("3m")),
     "s WHEN v < 20 FOR 10m": ("too brief", "c", 20, HELD.format("one moment")),
     "seen WHEN v > 70 FOR 10m": ("too brief", "c", 44, HELD.format("4m")),  # An entry holds until the next.
+    "s WHEN v > 0 FOR 1h": (
+        *("too brief", "a", 0),
+        "The condition held for 59m at most, and FOR asks for 1h. That stretch runs up to the last record.",
+    ),
     "s WHEN volts < 11": ("always NULL", None, None, "volts < 11 was NULL on every record."),
     "s WHEN site = 'nroth' AND v > 1": ("never true", None, None, "site = 'nroth' was never true."),
     "s WHEN device = 'a' AND device = 'b'": (
@@ -100,6 +104,17 @@ def test_only_the_period_counts_and_a_rule_that_fired_is_left_out(run, tmp_path)
         ("already open", "a", 15, "An episode had opened before the start, and was still open."),
     ]
     assert page["charts"][page["opens_on"]]["rule"] == "r3"
+
+
+def test_a_rule_that_throttle_held_back_says_so(run, tmp_path):
+    page = report(
+        run,
+        tmp_path,
+        ["s WHEN v > 85 EACH THROTTLE 1h"],
+        "--from=2024-01-01 00:15",
+        special={("b", 10): (90, 0), ("b", 20): (90, 0)},
+    )
+    assert findings(page) == [("held back", "b", 20, "The condition held, but THROTTLE kept it from firing.")]
 
 
 def test_a_masked_key_or_value_stays_masked(run, tmp_path):

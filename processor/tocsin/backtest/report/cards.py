@@ -18,7 +18,7 @@ def cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
     found = [("records", f"{records:,}", ", ".join(about))]
     for totals in backtest.totals(backtest.main)[-1:]:
         keyed = any(rule.stream.keys for rule in tally.rules.values())
-        lasting = f"open for {spell_seconds(totals['seconds_firing'])} in all" if totals["seconds_firing"] else ""
+        lasting = f"{spell_seconds(totals['seconds_firing'])} open in all" if totals["seconds_firing"] else ""
         detail = f"for {counted(totals['keys'], 'key')}" if keyed else lasting
         found.append(("firings", f"{totals['firings']:,}", detail))
         if totals.get("pages") is not None:

@@ -58,6 +58,8 @@ def near_misses(backtest: Backtest, records: int) -> tuple[list[NearMiss], int]:
             misses.append(NearMiss(label, rule, outcome, text))
             continue
         start = seen.time + int(seen.distance) if seen is approach.longest else seen.time
+        if seen is approach.longest and rule.hold and seen.time >= extent.last:
+            text += " That stretch runs up to the last record."
         spacing = (seen.time - extent.first) / seen.index if seen.index > 0 else 0
         margin = int(max(3 * lookback[rule], _RECORDS_AROUND * spacing) if spacing else extent.last - extent.first)
         first, last = (
