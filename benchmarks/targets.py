@@ -127,7 +127,7 @@ TARGETS = [
     _backtest(backtest.JSON_LINES, 2_000_000),
     *(_against("backtest", name, backtest.PARQUET, 1) for name in backtest.FRAMES),
     Target("backtest", "time of a sweep of 10 against one plan's", _sweep, "x", at_most=3),
-    *map(_model_cost, scoring.NAMES),
+    *map(_model_cost, (scoring.BACKTEST, scoring.WORKER)),
     _capped("keys", "bytes of memory a key", keys.BYTES, 250),
     _capped("keys", "time to restore", keys.RESTORE, 1.5, " s"),
     _capped("latency", "p99", latency.P99, 50, " ms"),

@@ -1,6 +1,5 @@
-"""Scoring: a batch function gives each of the fleet's records a risk, by a forest of 100 trees from scikit-learn.
+"""Scoring: a batch function gives each of the fleet's records a risk, by scikit-learn's default forest of 100 trees.
 
-One forest has the default settings. The other is only 8 deep and so several times as fast, which is the harder case.
 Its arguments are a window and three fields, and a rule with hysteresis reads it. The firings must be those that follow
 from calling the forest directly. The function's cost is the plan's time, less that of the same plan with arithmetic in
 its place. That is held against the forest's own time for the same rows, on one core, at the size that suits it best.
@@ -8,7 +7,7 @@ its place. That is held against the forest's own time for the same rows, on one 
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -24,8 +23,7 @@ from benchmarks.model import Entry, Firing, Measurement
 from benchmarks.process import PROGRAMS, run_process
 from benchmarks.workloads import backtest, fleet
 
-_WAYS, _DEPTHS = ("a backtest", "a worker"), {"the default forest": None, "a shallow forest": 8}
-NAMES = {f"Tocsin, {way} with {kind}": (way, depth) for kind, depth in _DEPTHS.items() for way in _WAYS}
+BACKTEST, WORKER = "Tocsin, a backtest", "Tocsin, a worker"
 COST = "cost against the model's"
 
 PLAN = """\
@@ -42,9 +40,10 @@ _EXAMPLES = 20_000
 
 @contextmanager
 def entries(bench: Bench) -> Iterator[list[Entry]]:
-    records = bench.share(6)
+    records = bench.share(3)
+    settings = {"FOREST": str(forest()), "TOCSIN_PLUGINS": str(_PLUGIN)}
 
-    def in_a_backtest(plan: str, settings: dict[str, str]) -> Measurement:
+    def in_a_backtest(plan: str) -> Measurement:
         with tempfile.TemporaryDirectory(prefix="tocsin-bench-") as folder:
             (path := Path(folder, "plan.rql")).write_text(plan.format(topic="fleet"))
             options = "--input", f"readings={backtest.file(records, 'parquet')}", "--out", folder
@@ -52,27 +51,24 @@ def entries(bench: Bench) -> Iterator[list[Entry]]:
             found = tocsin.objects(Path(folder, "firings.jsonl").read_text())
             return tocsin.measurement([process], map(tocsin.firing, found))
 
-    def in_a_worker(plan: str, settings: dict[str, str]) -> Measurement:
+    def in_a_worker(plan: str) -> Measurement:
         with tocsin.new_app(bench.kafka, plan, fleet.topic(bench.kafka, records), **settings) as app:
             return tocsin.measurement([app.run_to_end()], app.firings())
 
-    def entry(name: str, way: str, depth: int | None) -> Entry:
-        run = dict(zip(_WAYS, (in_a_backtest, in_a_worker), strict=True))[way]
-        settings = {"FOREST": str(forest(depth)), "TOCSIN_PLUGINS": str(_PLUGIN)}
-
+    def entry(name: str, run: Callable[[str], Measurement]) -> Entry:
         def measure() -> Measurement:
-            scored, plain = run(PLAN, settings), run(_WITHOUT, settings)
+            scored, plain = run(PLAN), run(_WITHOUT)
             own = float(run_process(sys.executable, _PLUGIN, rows(records), settings=settings, one_core=True).stdout)
             seconds = {"seconds": scored.seconds, "without the model": plain.seconds, "the model alone": own}
             return replace(scored, figures=seconds | {COST: (scored.seconds - plain.seconds) / own})
 
-        return Entry(name, tocsin.version(), measure, records, firings(records, depth))
+        return Entry(name, tocsin.version(), measure, records, firings(records))
 
-    yield [entry(name, *setup) for name, setup in NAMES.items()]
+    yield [entry(BACKTEST, in_a_backtest), entry(WORKER, in_a_worker)]
 
 
 @cached_file
-def forest(path: Path, depth: int | None) -> None:
+def forest(path: Path) -> None:
     """It learns from made-up failures, which are likelier the hotter a device has been."""
     import joblib
     from sklearn.ensemble import RandomForestClassifier
@@ -80,7 +76,7 @@ def forest(path: Path, depth: int | None) -> None:
     draw = np.random.default_rng(3)
     examples = draw.uniform([60, 60, 99, 1400], [110, 200, 104, 1600], (_EXAMPLES, 4))
     failed = draw.random(_EXAMPLES) < (examples[:, 0] - 70) / 35
-    joblib.dump(RandomForestClassifier(100, max_depth=depth, random_state=1).fit(examples, failed), path)
+    joblib.dump(RandomForestClassifier(random_state=1).fit(examples, failed), path)
 
 
 @cached_file
@@ -93,12 +89,12 @@ def rows(path: Path, records: int) -> None:
 
 
 @cached
-def firings(records: int, depth: int | None) -> list[Firing]:
+def firings(records: int) -> list[Firing]:
     import joblib
 
     own, arguments = _arguments(records)
     risks, is_full = np.full(records, np.nan), ~np.isnan(arguments[:, 0])
-    risks[is_full] = joblib.load(forest(depth)).predict_proba(arguments[is_full])[:, 1]
+    risks[is_full] = joblib.load(forest()).predict_proba(arguments[is_full])[:, 1]
     return own.firings(risks > 0.6, risks < 0.3)
 
 

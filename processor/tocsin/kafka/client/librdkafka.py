@@ -32,7 +32,8 @@ from tocsin.kernels.cpython import (
 )
 from tocsin.kernels.primitives import call, copy_bytes, external, view
 
-_MOST_BYTES_A_RUN = 2**21
+_BYTES_A_RUN, _BYTES_A_MESSAGE = 2**21, 512
+"""A run ends once it has the first of these, or the second for each message that was asked for, whichever is more."""
 _LOW_HALF = 2**32 - 1
 _ID_NAMES = f"{KEY_SCHEMA_ID}\0".encode(), f"{VALUE_SCHEMA_ID}\0".encode()
 _LEVELS = (*[logging.CRITICAL] * 3, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
@@ -144,9 +145,9 @@ class ConsumerQueue:
             count = _consume(queue, 0, first, most)
             if not count and timeout and _consume(queue, int(timeout * 1000), first, 1):
                 count = 1 + _consume(queue, 0, first + 8, most - 1)
-            runs, done = list[Run](), 0
+            runs, done, most_bytes = list[Run](), 0, max(_BYTES_A_RUN, most * _BYTES_A_MESSAGE)
             while done < count:
-                _measure.raw(first + 8 * done, count - done, self._extent.address)
+                _measure.raw(first + 8 * done, count - done, most_bytes, self._extent.address)
                 if self._extent.count:
                     runs.append(_messages(first + 8 * done, self._extent, with_headers, with_ids))
                 else:
@@ -206,11 +207,11 @@ def _messages(first: int, extent: _Extent, with_headers: bool, with_ids: bool) -
 
 
 @kernel
-def _measure(messages: Ints, most: int, extent: _Extent) -> None:
+def _measure(messages: Ints, most: int, most_bytes: int, extent: _Extent) -> None:
     """Finds the run that begins with the first message. Its count is zero if that is an event."""
     first = view(_Message, messages[0])
     count = key_bytes = value_bytes = null_keys = null_values = doubtful_keys = 0
-    while count < most and key_bytes + value_bytes < _MOST_BYTES_A_RUN:
+    while count < most and key_bytes + value_bytes < most_bytes:
         message = view(_Message, messages[count])
         if (message.error | message.partition ^ first.partition) & _LOW_HALF or message.topic != first.topic:
             break

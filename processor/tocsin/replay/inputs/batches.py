@@ -14,6 +14,8 @@ from tocsin.replay.inputs.base import Input
 
 MOST_AT_ONCE = 16_384
 """After this many records, the outputs are taken and the input that is furthest behind is chosen again."""
+MOST_FOR_MODELS = 32_768
+"""A plan with batch functions takes more, since each call of a model takes milliseconds."""
 
 
 class BatchInput(Input):
@@ -52,7 +54,8 @@ class BatchInput(Input):
             self._tombstone = None
             return 1
         watermarks, start = self._watermarks, self._start
-        end = min(start + MOST_AT_ONCE, len(watermarks))
+        most = MOST_FOR_MODELS if any(engine.plan.calls_batches for engine in engines) else MOST_AT_ONCE
+        end = min(start + most, len(watermarks))
         if until is not None and self._in_step:
             end = bisect_right(watermarks.data, until, start + 1, end)
         part, self._start = self._batch[start:end], end

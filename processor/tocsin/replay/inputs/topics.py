@@ -13,7 +13,7 @@ from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import Refuse, between_table_changes, feed_messages
 from tocsin.replay.inputs.base import Input
-from tocsin.replay.inputs.batches import MOST_AT_ONCE
+from tocsin.replay.inputs.batches import MOST_FOR_MODELS
 from tocsin.replay.inputs.reader import RangeReader
 
 SECONDS_A_TURN = 0.2
@@ -67,7 +67,7 @@ class TopicInput(Input):
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
         if any(engine.plan.calls_batches for engine in engines):
-            self._reader.batch = MOST_AT_ONCE
+            self._reader.batch = MOST_FOR_MODELS
         messages = self._reader.take(self.tp, self.limit)
         for read_at, some in self._by_wall(messages):
             for run in between_table_changes(engines, self._decoders, some, read_at):
