@@ -45,7 +45,7 @@ class Tocsin:
         """
         self._app = app
         self._settings = load_settings(Path(config) if config else None, app=name)
-        self._plan = load_plan(Path(plan))
+        self._plan = load_plan(Path(plan), plugins=self._settings.plugins)
         require_topics(self._plan)
         self._plan_path = Path(plan)
         self.name = Names(self._settings.get("app") or f"{app.conf.id}-tocsin").app

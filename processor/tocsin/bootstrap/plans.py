@@ -22,9 +22,9 @@ Configured = Settings | Path | None
 _INPUT_RETRIES = 5
 
 
-def load_plan(path: Path, may_be_deployed: bool = False) -> Plan:
-    """Reads a plan and checks it against the installed plugins. Raises `PlanError` for its mistakes."""
-    return check(read_plan(path), load_catalog(), str(path), may_be_deployed=may_be_deployed)
+def load_plan(path: Path, may_be_deployed: bool = False, plugins: Sequence[object] = ()) -> Plan:
+    """Reads a plan and checks it against the installed plugins and these. Raises `PlanError` for its mistakes."""
+    return check(read_plan(path), load_catalog(plugins), str(path), may_be_deployed=may_be_deployed)
 
 
 def read_plan(path: Path) -> str:
