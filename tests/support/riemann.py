@@ -16,10 +16,13 @@ NOW = STAMP // 1000
 """When `Indexed` receives its events, in seconds."""
 
 
+def records(*events):
+    return [record_of(event, NOW * 10**6) for event in Msg(events=events).events]
+
+
 class Indexed(Queried):
     def send(self, *events):
-        keys, values = zip(*(record_of(event, NOW * 10**6) for event in Msg(events=events).events), strict=True)
-        self.driver.consume(messages(values, keys))
+        self.driver.consume([messages([value], [key])[0] for key, value in records(*events)])  # All arrive at once.
         assert not self.driver.refused
         return self.commit()
 

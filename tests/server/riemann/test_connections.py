@@ -2,10 +2,12 @@
 
 import datetime
 import ipaddress
+import re
 import socket
 import ssl
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from threading import Event
 
 import pytest
 from cryptography import x509
@@ -13,8 +15,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import pkcs12
 
+from tests.support.command import ROOT
 from tests.support.riemann import PLAN, Client, Indexed, frame
-from tests.support.riemann_clients import run_java_client
+from tests.support.riemann_clients import run_java_client, run_python_client
 from tests.support.waiting import PATIENCE, wait_for
 from tocsin.bootstrap.settings import load_settings
 from tocsin.common.errors import UsageError
@@ -91,6 +94,18 @@ def test_a_frame_of_too_many_events_gets_an_error(serve):
     client, body = serve()(), b"\x32\0" * 100_001
     assert client.ask(len(body).to_bytes(4) + body).error == "a frame has at most 100,000 events"
     assert works(client)
+
+
+def test_a_frame_that_is_slow_to_decode_holds_up_no_other_client(serve, monkeypatch):
+    begun, done = Event(), Event()
+    monkeypatch.setattr("tocsin.server.riemann.connection.record_of", lambda *_: (begun.set(), done.wait(2 * PATIENCE)))
+    connect = serve()
+    (large := connect()).socket.sendall(frame({"tags": ["x"] * 50_000}))
+    try:
+        assert begun.wait(PATIENCE) and works(connect())
+    finally:
+        done.set()
+    assert "takes no events" in large.read().error
 
 
 def test_a_stale_index_gives_no_answer(serve):
@@ -195,6 +210,28 @@ def test_riemanns_java_client_gets_in_with_javas_usual_tls(serve, certificates, 
     trust.write_bytes(pkcs12.serialize_java_truststore([trusted], serialization.NoEncryption()))
     port = connect().socket.getpeername()[1]
     assert run_java_client(Path(__file__).with_name("Secured.java"), tmp_path, port, keys, trust) == [2]
+
+
+PYTHONS_OWN_TLS = """
+from riemann_client.transport import TLSTransport
+
+try:
+    TLSTransport("127.0.0.1", PORT, ca_certs="server-ca.pem", certfile="client.pem").connect()
+except (ssl.SSLError, AttributeError):  # It calls a function that Python 3.12 lacks.
+    print('"refused"')
+"""
+
+
+@pytest.mark.external
+def test_riemanns_python_client_gets_in_only_with_the_manuals_transport(serve, certificates):
+    connect = serve(tls_for(certificate=certificates / "server.pem", ca=certificates / "ca.pem"))
+    manual = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/riemann.md").read_text(), re.DOTALL)[-1]
+    script = manual + 'with Client(transport) as client: print(len(client.query("true")))\n' + PYTHONS_OWN_TLS
+    files = {"server-ca.pem": "ca.pem", "client.pem": "client.pem", "client.key": "client.pem"}
+    names = {name: certificates / file for name, file in files.items()} | {"tocsin.example.com": "127.0.0.1"}
+    names |= dict.fromkeys(("5554", "PORT"), connect().socket.getpeername()[1])
+    script = re.sub("|".join(names), lambda found: str(names[found[0]]), script)
+    assert run_python_client(f"from riemann_client.client import Client\n{script}") == [2, "refused"]
 
 
 def test_plain_tcp_is_only_for_loopback_and_gets_past_no_token(certificates):

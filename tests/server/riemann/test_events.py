@@ -5,7 +5,9 @@ import pytest
 
 from tests.support.command import ROOT
 from tests.support.driver import built_in
-from tests.support.riemann import NOW, PLAN, Indexed, attributes
+from tests.support.messages import decode, decoder
+from tests.support.riemann import NOW, PLAN, Indexed, attributes, records
+from tocsin.diagnostics.summary import Summary
 from tocsin.language.check.plan import check
 from tocsin.server.riemann.events import record_of, why_unreadable
 from tocsin.server.riemann.wire import Msg
@@ -45,17 +47,37 @@ def test_a_plan_reads_what_was_sent():
     assert [read(ttl=ttl)["ttl"] for ttl in (0.1, -5, math.nan, math.inf)] == [0.1, 0, 60, 3660 * 86_400]
 
 
+def test_a_plan_with_no_time_takes_the_last_event_whatever_its_clock_says():
+    clocks = {"a": 0, "b": NOW + 30, "c": NOW + 2 * 86_400, "d": NOW * 1000, "e": NOW}
+    index = Indexed(PLAN).send(
+        *({"host": host, "time": time} for host, time in clocks.items()), {"host": "e", "time": NOW - 9, "state": "x"}
+    )
+    assert index.hosts("true") == "abcde" and index.hosts("state") == "e"
+    assert not index.driver.firings
+
+
+def test_no_standard_field_is_said_to_be_missing():
+    fields, summary = "state STRING, description STRING, metric DOUBLE, tags STRING[], rack STRING", Summary()
+    decode(decoder(fields, summary=summary), [value for _, value in records({})] * 100)
+    assert [warning.split(";")[0] for warning in summary.warnings] == [
+        "the field s.rack is missing from 100 of 100 records"
+    ]
+
+
 def test_attributes_change_no_standard_field_and_delete_nothing():
-    names = ("host", "service", "state", "metric", "time", "ttl", "tags", "schema", "payload", "before", "source")
-    given = attributes(**dict.fromkeys(names, "{}"), __deleted="true", op="d")
+    names = ("host", "service", "state", "metric", "time", "ttl", "tags", "schema", "payload", "before", "after")
+    given = attributes(**dict.fromkeys(names, "{}"), source="{}", __deleted="true", op="d")
     [event] = Indexed(PLAN).send({"host": "a", "attributes": given}).events("true")
     assert {field.name for field, _ in event.ListFields()} == {"host", "time", "time_micros", "ttl"}
     assert (event.host, event.time, event.ttl) == ("a", NOW, 60)
 
 
-def test_each_event_expires_by_its_own_ttl():
-    index = Indexed(PLAN).send({"host": "a", "ttl": 900}, {"host": "b"}, {"host": "c", "ttl": 200}, {"host": "d"})
+@pytest.mark.parametrize("timed", ["", " TIME time"])
+def test_each_event_expires_by_its_own_ttl(timed):
+    index = Indexed(PLAN.replace("'riemann'", f"'riemann'{timed}"))
+    index.send({"host": "a", "ttl": 900}, {"host": "b"}, {"host": "c", "ttl": 200}, {"host": "d"})
     index.send({"host": "a", "ttl": 5}, {"host": "d", "state": "expired", "ttl": 100})
+    assert index.hosts("true") == "abc"
     for seconds, alive in ((1, "abc"), (5, "abc"), (6, "bc"), (60, "bc"), (61, "c"), (201, "")):
         index.driver.advance(NOW + seconds)
         assert index.commit().hosts("true") == alive

@@ -10,15 +10,20 @@ import pytest
 from confluent_kafka import murmur2
 
 from tests.support.broker import MavenBroker
-from tests.support.riemann import PLAN, Client, frame, port_in
+from tests.support.riemann import PLAN, Client, Indexed, frame, port_in
 from tests.support.riemann_clients import run_java_client, run_python_client
 from tests.support.serving import Server
 from tests.support.topics import Kafka
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE, wait_for
 from tests.support.workers import App
+from tocsin.common.clock import wall
 from tocsin.kafka.client.clients import Clients
 from tocsin.kafka.client.cluster import Cluster
+from tocsin.plugin import SECOND, format_time
+from tocsin.server.riemann.hosting import Acceptor
 from tocsin.server.riemann.publisher import Publisher
+from tocsin.server.riemann.responder import Responder
+from tocsin.server.riemann.search import Search
 
 PYTHON_STORY = """
 import json, sys, time
@@ -120,16 +125,41 @@ def test_nothing_is_acknowledged_while_kafka_does_not_answer(kafka):
     assert failure.startswith(f"can't write to {topic}: ")
 
 
+def test_an_index_that_has_not_read_the_events_gives_no_answer(kafka, monkeypatch):
+    monkeypatch.setattr("tocsin.server.riemann.responder.SECONDS_TO_CATCH_UP", 0.01)
+    cluster, topic = Cluster(Clients(kafka.address)), f"test-{uuid.uuid4().hex[:12]}"
+    hub = Indexed(PLAN.replace("'riemann'", f"'{topic}'")).hub
+    hub.state.offsets = {(topic, 0): 0}
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listening,
+        closing(Responder(Search(hub, None), lambda: True, cluster, Publisher(cluster, topic, 1))) as responder,
+        Acceptor(responder, None, 2, PATIENCE).running(listening),
+        Client(listening.getsockname()[1]) as sender,
+        Client(listening.getsockname()[1]) as other,
+    ):
+
+        def answered(committed):
+            hub.freshness = {"lag": 1, "committed": format_time(wall() - committed * SECOND)}
+            errors = [client.ask(frame(query="true")).error for client in (sender, sender, other)]
+            assert all("has not read the latest events" in error for error in errors if error)
+            return [not error for error in errors]
+
+        assert sender.ask(frame({"host": "a"})).ok
+        assert answered(committed=0) == [False, False, True]
+        assert answered(committed=31) == [False, False, False]
+        hub.state.offsets = {(topic, 0): 1}
+        assert answered(committed=31) == [True, True, True]
+
+
 @pytest.mark.long
 def test_a_query_after_events_gets_an_error_if_no_worker_reads_them(app):
     server, port = serve(app)
-    with Client(port) as client, Client(port) as other:
+    with Client(port) as client:
         assert client.ask(frame({"host": "a"})).ok
         app.run_to_end("--from", "start")
         server.ready()
         assert client.hosts("true") == ["a"]
-        assert "has not read this client's events" in client.ask(frame({"host": "b"}, query="true")).error
-        assert other.hosts("true") == ["a"]
+        assert "has not read the latest events" in client.ask(frame({"host": "b"}, query="true")).error
 
 
 @pytest.mark.long

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.riemann import NOW, PLAN, Indexed, attributes
 from tocsin.common.errors import UsageError
+from tocsin.server.queries.views import View
 
 KEYED = "DECLARE host STRING KEY, service STRING KEY, {} STREAM events TOPIC 't'\nINDEX latest ON events"
 
@@ -39,6 +40,11 @@ RIEMANN = {
     "service = nil": "d",
     "tags = nil": "cde",
     "state = description": "ce",
+    'host = "a" and service = "disk /var"': "a",
+    'host = "a" and (service = "bar" and true)': "",
+    'service = "bar" and (host = "c" or host = "a") and region = "eu"': "c",
+    'service = "bar" and not (host = "c" and region = "eu")': "e",
+    'service = ""': "",
     "state = 1": "",
     "state != 1": "abcde",
     "state = true": "",
@@ -145,6 +151,13 @@ def test_a_mistake_is_named(index):
     for query, message in MISTAKES.items():
         with pytest.raises(UsageError, match=re.escape(message)):
             index.events(query)
+
+
+def test_a_query_for_one_host_runs_its_condition_on_no_other(index, monkeypatch):
+    scanned, scan = [], View.scan
+    monkeypatch.setattr(View, "scan", lambda view, rows, turn: (scanned.append(len(rows)), scan(view, rows, turn)))
+    assert index.hosts('metric and ("bar" = service and host = "c")') == index.hosts('[:= :host "c"]') == "c"
+    assert scanned == [1, 1]
 
 
 def test_any_query_gets_an_answer_or_a_clear_error():

@@ -22,6 +22,9 @@ from tocsin.server.queries.views import View
 
 log = logging.getLogger(__name__)
 
+Narrowing = Callable[[Mapping[str, Row]], Mapping[str, Row]]
+"""This drops rows that can't be in an answer, so that they need no scan."""
+
 
 class Unavailable(RunError):
     """The server can't answer now, and the same request may work later."""
@@ -80,11 +83,11 @@ class Hub:
         view = (state := self.state).view(text, False, self._values)
         return view, self.fill(view, state)
 
-    def fill(self, view: View, state: AppState) -> Mapping[str, Any]:
+    def fill(self, view: View, state: AppState, narrow: Narrowing = lambda rows: rows) -> Mapping[str, Any]:
         """Gives a new view of that state its answer, and returns the freshness. Raises UsageError if it is too long."""
         with self._lock:
             rows, freshness = state.rows[view.query.relation].copy(), self.freshness
-        self._scan(view, rows)
+        self._scan(view, narrow(rows))
         return freshness
 
     def listen(self, text: str, mode: str, wake: Callable[[], object]) -> Listener:

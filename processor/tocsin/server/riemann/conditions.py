@@ -14,7 +14,7 @@ from tocsin.common.errors import UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.check import collections, operators
 from tocsin.language.errors import Place
-from tocsin.language.model.expressions import Expression, FunctionCall, constant
+from tocsin.language.model.expressions import Constant, Expression, FunctionCall, Op, Operation, constant
 from tocsin.plugin import Type, quote
 from tocsin.server.riemann.fields import EventFields, as_number
 
@@ -35,6 +35,7 @@ class Conditions:
     def __init__(self, fields: EventFields, catalog: Catalog) -> None:
         self.field, self._fields = fields.value, fields
         self._regexp_like = catalog.functions["REGEXP_LIKE"]
+        self._texts: dict[Expression, tuple[int, str]] = {}
 
     def equal(self, left: Value, right: Value) -> Expression:
         if left is None or right is None:
@@ -43,7 +44,17 @@ class Conditions:
         if left.type is right.type and not (left.length or right.length):
             pairs.append((left, right))
         equal = next((_apply("=", a, b) for a, b in pairs if a and b), FALSE)
-        return _apply("CASE", equal, TRUE, all_of([is_nil(left), is_nil(right)]))
+        condition = _apply("CASE", equal, TRUE, all_of([is_nil(left), is_nil(right)]))
+        for field, other in ((left, right), (right, left)):
+            if field in self._fields.text_places and isinstance(other, Constant) and isinstance(other.value, str):
+                self._texts[condition] = self._fields.text_places[field], other.value
+        return condition
+
+    def texts_required(self, condition: Expression) -> list[tuple[int, str]]:
+        """Returns places in a row, each with the text that a row must have there to meet the condition."""
+        if isinstance(condition, Operation) and condition.op is Op.AND:
+            return [text for operand in condition.operands for text in self.texts_required(operand)]
+        return [self._texts[condition]] if condition in self._texts else []
 
     def ordered(self, symbol: str, left: Value, right: Value) -> Expression:
         """Returns a comparison such as `<`, which is false unless both sides are numbers."""

@@ -6,11 +6,15 @@ ahead shares Kafka's round trips, and one that sends too fast is held back by it
 
 import asyncio
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from confluent_kafka import KafkaException
 from google.protobuf.message import DecodeError
 
 from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, UsageError
+from tocsin.kafka.client.clients import describe
 from tocsin.server.riemann.events import Record, record_of
 from tocsin.server.riemann.responder import Responder
 from tocsin.server.riemann.wire import ACKNOWLEDGEMENT, HEADER_BYTES, Msg, refusal, text
@@ -23,6 +27,8 @@ READ_BYTES = 128 * 1024
 ROOM_BYTES = 512 * 2**20
 _SECONDS_TO_LINGER = 2
 _BUSY = "the server holds too many large frames and answers: try again later"
+_DECODER = ThreadPoolExecutor(1, "riemann-decoder")
+"""A large frame can take most of a second to decode, and other clients must not wait for that."""
 
 
 class _Broken(Exception):
@@ -51,7 +57,7 @@ class Connection:
         self._buffer = bytearray()
         self._held = 0
         self._has_sent = False
-        """Whether events were acknowledged since the last query."""
+        """Whether events were acknowledged since the last query that was answered."""
 
     async def serve(self) -> None:
         """Returns when the client has left, or has been cut off."""
@@ -104,7 +110,10 @@ class Connection:
         frames: list[list[Record]] = []
         try:
             while end := self._end_of_frame(start):
-                records, query = _decoded(self._buffer[start + HEADER_BYTES : end], received)
+                if len(body := bytes(self._buffer[start + HEADER_BYTES : end])) > READ_BYTES:
+                    records, query = await asyncio.wrap_future(_DECODER.submit(_decoded, body, received))
+                else:
+                    records, query = _decoded(body, received)
                 start = end
                 if records is None:
                     await self._acknowledge(frames)
@@ -140,9 +149,13 @@ class Connection:
         if failure := (await self._send([records]))[0]:
             await self._write(refusal(failure))
             return
-        has_sent, self._has_sent = self._has_sent, False
         try:
-            answer = await self._responder.query(query, has_sent)
+            answer = await self._responder.query(query, self._has_sent)
+            self._has_sent = False
+        except KafkaException as error:
+            answer = refusal(f"Kafka: {describe(error)}")
+        except (UsageError, RunError) as error:
+            answer = refusal(str(error))
         except Exception as error:
             log.exception("a query of a Riemann client failed")
             answer = refusal(f"the query failed: {type(error).__name__}")
@@ -176,10 +189,10 @@ class Connection:
         return True
 
 
-def _decoded(body: bytearray, received: int) -> tuple[list[Record] | None, str | None]:
+def _decoded(body: bytes, received: int) -> tuple[list[Record] | None, str | None]:
     """Returns a frame's events, or None if they are too many, and its query, if it has one."""
     try:
-        message = Msg.FromString(bytes(body))
+        message = Msg.FromString(body)
     except DecodeError:
         raise _Broken("this frame is not a message of Riemann's protocol") from None
     if len(message.events) + len(message.states) > FRAME_EVENTS:

@@ -14,6 +14,7 @@ from tocsin.server.riemann.wire import text
 KEY = ("host", "service")
 STANDARD = (*KEY, "state", "description", "metric", "tags", "time", "ttl")
 VERSION = "_version"
+EXPIRED = "expired"
 
 _DEFAULT_TTL = 60.0
 _LONGEST_TTL = limits.DURATION / SECOND
@@ -32,21 +33,19 @@ def record_of(event: Any, received: int) -> Record:
     # A record with NULL in its key would be refused, so a missing host or service is the empty text.
     value: dict[str, Any] = {"host": text(event.host), "service": text(event.service)}
     key = _encode(value)
-    if has("state"):
-        value["state"] = text(event.state)
-    if has("description"):
-        value["description"] = text(event.description)
+    # A missing field is written as null, or the workers would warn that the plan has misspelt it.
+    value["state"] = text(event.state) if has("state") else None
+    value["description"] = text(event.description) if has("description") else None
     if has("metric_sint64"):
         value["metric"] = event.metric_sint64
     elif has("metric_d"):
         value["metric"] = event.metric_d
-    elif has("metric_f"):
-        value["metric"] = _as_written(event.metric_f)
-    if tags := event.tags:
-        value["tags"] = list(map(text, tags))
+    else:
+        value["metric"] = _as_written(event.metric_f) if has("metric_f") else None
+    value["tags"] = list(map(text, event.tags)) or None
     time = event.time_micros if has("time_micros") else event.time * SECOND if has("time") else received
     value["time"] = _spelt(time)
-    if value.get("state") == "expired":  # That is how a client takes an event out of Riemann's index.
+    if value["state"] == EXPIRED:  # That is how a client takes an event out of Riemann's index.
         value["ttl"] = 0
     elif has("ttl") and not math.isnan(event.ttl):
         value["ttl"] = max(min(_as_written(event.ttl), _LONGEST_TTL), 0)

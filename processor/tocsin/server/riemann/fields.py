@@ -34,6 +34,12 @@ class EventFields:
         fitted = {name: _fitted(name, columns[name]) for name in STANDARD if name in columns}
         self._standard = {name: value for name, value in fitted.items() if value}
         self._attributes = {name: value for name, value in columns.items() if name not in self._standard}
+        self.text_places = {
+            self._standard.get(str(column.name)) or column.value: place
+            for place, column in enumerate(relation.stream.columns)
+            if column.first is None and column.value.type is Type.STRING and not column.value.length
+        }
+        """The place in a row of each field that is held as text."""
         if entry_time:
             self._standard.setdefault("time", _seconds(entry_time))
 

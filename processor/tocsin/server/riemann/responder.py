@@ -7,23 +7,22 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from confluent_kafka import KafkaException
-
-from tocsin.common.errors import RunError, UsageError
-from tocsin.kafka.client.clients import describe
+from tocsin.common.clock import wall
+from tocsin.common.errors import UsageError
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.language.model.sources import sources_of
+from tocsin.plugin import SECOND, Type, from_text
 from tocsin.server.queries.hub import Unavailable
 from tocsin.server.queries.state import AppState
 from tocsin.server.riemann.events import Record, why_unreadable
 from tocsin.server.riemann.publisher import Outcomes, Publisher
 from tocsin.server.riemann.search import Search
-from tocsin.server.riemann.wire import refusal
 
 log = logging.getLogger(__name__)
 
 SECONDS_TO_CATCH_UP = 10.0
 _QUERIES_AT_ONCE = 4
+_LONGEST_WITH_NO_COMMIT = 30 * SECOND
 
 
 class Responder:
@@ -47,23 +46,28 @@ class Responder:
         return await self._publisher.publish(frames)
 
     async def query(self, text: str, has_sent: bool) -> bytes:
-        """Returns the frame that answers a query. If the client `has_sent` events, the app must read them first."""
-        try:
-            state = self._search.hub.state
-            if not self._is_fresh():
-                raise Unavailable("the server has lost touch with Kafka, so its answer would be stale")
-            if has_sent and self._publisher and self._reads(state, self._publisher.topic):
-                await self._await_reading(state, self._publisher.topic)
-            return await asyncio.get_running_loop().run_in_executor(self._threads, self._search.answer, text)
-        except KafkaException as error:
-            return refusal(f"Kafka: {describe(error)}")
-        except (UsageError, RunError) as error:
-            return refusal(str(error))
+        """Returns the frame that answers a query. If the client `has_sent` events, the app must read them first.
+
+        Raises UsageError, RunError or KafkaException.
+        """
+        state = self._search.hub.state
+        if not self._is_fresh():
+            raise Unavailable("the server has lost touch with Kafka, so its answer would be stale")
+        if (has_sent or self._may_have_stopped()) and self._publisher and self._reads(state, self._publisher.topic):
+            await self._await_reading(state, self._publisher.topic)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._search.answer, text)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         if self._publisher:
             self._publisher.close()
+
+    def _may_have_stopped(self) -> bool:
+        """Returns whether records wait for workers that have long been quiet. An answer has no way to say its age."""
+        freshness = self._search.hub.freshness
+        if not (freshness.get("lag") and (committed := freshness["committed"])):
+            return False
+        return bool(wall() - from_text(committed, Type.TIMESTAMP) > _LONGEST_WITH_NO_COMMIT)
 
     async def _await_reading(self, state: AppState, topic: str) -> None:
         deadline, tps = time.monotonic() + SECONDS_TO_CATCH_UP, [tp for tp in state.offsets if tp[0] == topic]
@@ -71,7 +75,7 @@ class Responder:
         while any(self._search.hub.state.offsets.get(tp, end) < end for tp, end in ends.items()):
             if time.monotonic() > deadline:
                 wait = f"{SECONDS_TO_CATCH_UP:g} s"
-                raise Unavailable(f"the app has not read this client's events in {wait}: its workers lag, or none runs")
+                raise Unavailable(f"the app has not read the latest events in {wait}: its workers lag, or none runs")
             await asyncio.sleep(0.02)
 
     def _reads(self, state: AppState, topic: str) -> bool:

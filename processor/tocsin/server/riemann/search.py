@@ -1,8 +1,11 @@
 """This module answers a query with the events in the plan's index."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tocsin.common.errors import UsageError
+from tocsin.engine.expressions.queries import Row
 from tocsin.language import limits
 from tocsin.language.model.queries import Query, QueryStep
 from tocsin.language.model.relations import Index
@@ -11,13 +14,15 @@ from tocsin.plugin import Field, did_you_mean, quote
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.state import AppState
 from tocsin.server.queries.views import View
-from tocsin.server.riemann.conditions import Conditions
+from tocsin.server.riemann.conditions import Conditions, all_of, literal, negated
+from tocsin.server.riemann.events import EXPIRED
 from tocsin.server.riemann.fields import EventFields, event_of
 from tocsin.server.riemann.mirabelle_queries import check_mirabelle_query, clause_in
 from tocsin.server.riemann.riemann_queries import check_riemann_query
 from tocsin.server.riemann.wire import Msg, framed
 
 ANSWER_BYTES = 64 * 2**20
+_WITHDRAWN: dict[str, int | str] = {"ttl": 0, "state": EXPIRED}
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,13 @@ class Search:
         build, clause = Conditions(fields, self.hub.catalog), clause_in(text)
         condition = check_mirabelle_query(clause, build) if clause else check_riemann_query(text, build)
         selected = fields.selected
-        step = QueryStep(relation.stream, list(selected.values()), condition)
+        # An entry that its client has expired stays until the app's time next moves.
+        is_withdrawn = all_of([build.equal(fields.value([name]), literal(value)) for name, value in _WITHDRAWN.items()])
+        step = QueryStep(relation.stream, list(selected.values()), all_of([condition, negated(is_withdrawn)]))
         query = Query(index.name, step, None, [Field(name, value.type) for name, value in selected.items()], [], None)
         view = View(query, state.rows[index.name], {}, live=False)
         try:
-            self.hub.fill(view, state)
+            self.hub.fill(view, state, partial(_having, build.texts_required(condition)))
         except UsageError:
             most = f"{self.hub.limits.max_rows:,} events"
             raise UsageError(f"the answer has over {most}: narrow the query, or raise max_rows in [server]") from None
@@ -65,3 +72,10 @@ class Search:
             hint = did_you_mean(self.index_name, indexes) or f"it has {', '.join(indexes)}"
             raise UsageError(f"[riemann] index: the plan has no index {quote(self.index_name)}: {hint}")
         return indexes[self.index_name]
+
+
+def _having(texts: Sequence[tuple[int, str]], rows: Mapping[str, Row]) -> Mapping[str, Row]:
+    """Returns the rows with those texts in those places. That is many times faster than to run the condition."""
+    for place, text in set(texts):
+        rows = {id: row for id, row in rows.items() if row[place] == text}
+    return rows
