@@ -1,15 +1,14 @@
 """Runs a plan over records, as a backtest would, and returns all that it did. It is for tests of plans and plugins."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from tocsin.api.calls import public
+from tocsin.api.calls import plugins_of, public, warn
 from tocsin.api.inputs import declared_names, python_inputs
 from tocsin.bootstrap.registry import load_catalog, naming_plugins
-from tocsin.common.errors import BacktestWarning, UsageError
+from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Outputs
 from tocsin.files.inputs.tables import Files
@@ -53,7 +52,9 @@ class Result:
 
 
 @public
-def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Result:
+def run_plan(
+    text: Annotated[str, "a Plan has its text as plan.text"], records: Records, plugins: Iterable[object] = ()
+) -> Result:
     """Runs the plan in `text` over the records, and returns what it did. Nothing is delivered.
 
     `records` has, for each declared stream and table, the objects that a JSON Lines file of it would; a time may be a
@@ -61,7 +62,7 @@ def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Res
     `plugins` are modules with hooks, used beside the installed ones. A mistake in the plan raises PlanError, and a
     plugin that fails before any record raises RunError.
     """
-    plugins = list(plugins)
+    plugins = plugins_of(plugins)
     with naming_plugins(plugins):
         plan = check(text, load_catalog(plugins))
         result = Result()
@@ -77,9 +78,8 @@ def _files(plan: Plan, records: Records) -> Files:
     streams, declared = {source.name for source in plan.sources}, declared_names(plan)
     if not streams <= set(records) <= set(declared):
         raise UsageError(f"give records for each declared stream, and no other: {', '.join(sorted(declared))}")
-    for name in (name for name in plan.tables if name not in records):
-        message = f"the table {name} was given no rows, so no LOOKUP will find one: give [] if that is meant"
-        warnings.warn(message, BacktestWarning, stacklevel=4)
+    left_out = (name for name in plan.tables if name not in records)
+    warn([f"the table {n} was given no rows, so no LOOKUP will find one: give [] if that is meant" for n in left_out])
     return Files(python_inputs(records, declared), {source.name for source in plan.sources if source.file is None})
 
 

@@ -21,6 +21,7 @@ from tocsin.api.alerts import Alerts
 from tocsin.api.silences import Silences
 from tocsin.rules import Rules
 from tocsin.server.queries.commits import Commits
+from tocsin.server.queries.follower import Follower
 
 SECTION = page("python").read_text().partition("\n## App\n")[2]
 PLAN = """DECLARE k STRING KEY, at TIMESTAMP, price DECIMAL, v BIGINT STREAM s TOPIC '$APP.in'
@@ -77,6 +78,16 @@ def test_what_is_missing_is_named_and_no_secret_is_shown(kafka, tmp_path, run):
         app.silences.add("why", rule="r", until=datetime(2030, 1, 1))
     with pytest.raises(tocsin.UsageError, match="a dict by name"):
         app.query("SELECT * FROM seen WHERE device = ?d", ["pump-07"])
+    with pytest.raises(tocsin.UsageError, match=r"the query has no \?hot: did you mean HOT\?"):
+        app.query("SELECT * FROM seen WHERE temp > ?HOT", {"hot": 85})
+    for call, message in [
+        (partial(app.alerts.acknowledge, {"id": "abcdef"}), "id= takes text, and not a dict"),
+        (partial(app.silences.add, "why", where={"k": "a"}, duration="1h"), "where= takes text"),
+        (partial(app.rules.rollback, "r", "1"), "to= takes a whole number, and not the text '1'"),
+        (partial(tocsin.App, kafka.address, actor=5), "actor= takes text, and not 5"),
+    ]:
+        with pytest.raises(tocsin.UsageError, match=message):
+            call()
 
 
 def test_the_references_examples_run_on_the_fleet(app, kafka, capsys):
@@ -148,7 +159,7 @@ def test_queries_are_fresh_and_read_only_what_is_new_and_watches_leave_nothing_b
     )  # fmt: skip
     assert opened.query("SELECT * FROM latest").freshness.as_of >= before
 
-    watch = opened.watch("SELECT * FROM latest WHERE v > ?least", {"least": 0})
+    watch = opened.watch("SELECT * FROM latest WHERE v > ?least", {"?least": 0, "spare": 1})
     assert next(watch).is_snapshot
     stories = []
     for v in (1, 2, 0):
@@ -177,7 +188,12 @@ def test_queries_are_fresh_and_read_only_what_is_new_and_watches_leave_nothing_b
     app.run_to_end()
     assert (rows(), rows("SELECT COUNT(*) FROM alerts")) == ([("a", 0), ("b", 1)], [(1,)])
     assert opened.query("SELECT k FROM another").columns == ["k"]
+    monkeypatch.setattr(Follower, "_look", lambda self: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt) as kept_as_by_a_notebook:
+        opened.query("SELECT k FROM latest")
+    monkeypatch.undo()
     with opened:
         watch = opened.watch("SELECT k FROM latest")
     assert watch.closed and not followers()
     wait_for(lambda: kafka_threads() <= clients, "the clients to end")
+    assert kept_as_by_a_notebook.tb

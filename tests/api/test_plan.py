@@ -59,8 +59,14 @@ def register_actions():
     assert (plan.inputs, plan.streams, plan.rules, plan.text) == (["s"], ["s"], ["high"], text)
     result = plan.backtest()
     assert (result.firings["time"], result.warnings) == ([T], [])
-    with pytest.raises(tocsin.UsageError, match=r"use Plan\.load"):
-        tocsin.Plan("plan.rql")
+    for path in ("my plan.rql", tmp_path / "plan.rql"):
+        with pytest.raises(tocsin.UsageError, match=r"use Plan\.load"):
+            tocsin.Plan(path)
+    with pytest.raises(tocsin.UsageError, match=r"use Plan\(text\)"):
+        tocsin.Plan.load(text)
+    copy = pickle.loads(pickle.dumps(plan))
+    firings = copy.backtest(pages=np.True_, processes=np.int64(1)).firings
+    assert pickle.loads(pickle.dumps(firings))["time"] == [T]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +109,15 @@ def test_any_text_stays_the_same_text():
         ({"set": {"N": "85"}}, "N takes a number, and not the text '85'"),
         ({"set": {"N": "1 LET X = 2"}}, "N takes a number"),
         ({"set": {"N": float("nan")}}, "N takes a finite number"),
+        ({"set": {"N": True}}, "N takes a number, and not True"),
+        ({"set": {"N": timedelta(minutes=5)}}, "N takes a number, and not a timedelta"),
+        ({"set": {"B": 1}}, "B takes True or False, and not 1"),
+        ({"set": {"W": 300}}, 'W takes a timedelta or text such as "30m", and not 300'),
+        ({"zone": UTC}, "zone= takes text, and not a timezone"),
+        ({"brokers": ["a:9092"]}, "brokers= takes text, and not a list"),
+        ({"pages": "no"}, "pages= takes True or False, and not the text 'no'"),
+        ({"processes": 1.5}, "processes= takes a whole number, and not 1.5"),
+        ({"out": 5}, "out= takes a path, and not 5"),
         ({"set": {"W": "5m LET X = 2"}}, "W takes a timedelta or text such as"),
         ({"set": {"TEXT": None}}, "TEXT takes text, and not None"),
         ({"set": {"WORDS": "abc"}}, "WORDS takes a list of values"),
@@ -149,6 +164,8 @@ def test_faults_in_the_input_are_on_the_result_and_nothing_is_printed_or_set_up(
 def test_a_range_with_no_records_and_an_empty_table_are_warned_of():
     table = "DECLARE k STRING KEY, most DOUBLE TABLE limits TOPIC 'l'"
     text = f"{DECLARE}{table} SELECT most STREAM d FROM s LOOKUP limits ON k"
+    with pytest.raises(tocsin.UsageError, match=r"needs inputs=\{'limits'"):
+        tocsin.Plan(text).backtest(readings(1))
     with pytest.warns(tocsin.BacktestWarning):
         result = tocsin.Plan(text).backtest({"s": readings(1), "limits": []}, start=timedelta(days=1))
     assert "no record is in the range of start= and end=" in result.warnings

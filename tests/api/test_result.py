@@ -6,6 +6,7 @@ from random import Random
 
 import duckdb
 import msgspec
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -20,6 +21,7 @@ from tocsin.testing import run_plan
 
 T, MINUTE = datetime(2025, 3, 1, tzinfo=UTC), timedelta(minutes=1)
 BIG = 2**60 + 1
+pytestmark = pytest.mark.filterwarnings("error:a second read")
 PLAN = """LET HIGH = 5
 DECLARE k BIGINT KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC 't' TIME ts
 SELECT v * 2 AS twice STREAM d FROM s
@@ -125,6 +127,40 @@ def test_streams_are_of_the_range_and_of_the_frame_as_it_was(tmp_path):
     assert result.dumps["v"] == [1, 6]
     assert [firing["id"] for firing in objects((tmp_path / "firings.jsonl").read_text())] == result.firings["id"]
     assert "d" in result.streams and result.streams.get("e") is None
+
+
+def test_a_dump_with_no_records_has_a_row():
+    [row] = tocsin.Plan(PLAN.replace("-1 TO 1", "-5 TO -2")).backtest(readings(6)).dumps
+    expected = {"rule": "high", "firing_time": T, "k": 7, "time": None, "index": None, "v": None}
+    assert {name: row[name] for name in expected} == expected
+
+
+def test_a_firing_has_its_alerts_severity():
+    rules = """RULE plain ON s WHEN v > 5 DO ALERT 'log'
+    RULE two ON s WHEN v > 5 DO ALERT 'log' SEVERITY 'info', ALERT 'other' SEVERITY 'warning'
+    RULE mute ON s WHEN v > 5 DO DUMP 0 TO 1"""
+    firings = tocsin.Plan(PLAN.partition("RULE")[0] + rules).backtest(readings(6, 0)).firings
+    severities = {(row["rule"], row["severity"]) for row in firings}
+    assert severities == {("plain", "critical"), ("two", "warning"), ("mute", None)}
+
+
+def test_a_table_is_sliced_like_a_list():
+    table = tocsin.Plan(PLAN).backtest(readings(1, 2, 3, 4)).streams["s"]
+    for part in (slice(2), slice(-1, None), slice(None, None, -2), slice(9, None), slice(3, 1)):
+        assert table[part]["v"] == [1, 2, 3, 4][part]
+    with pytest.raises(IndexError, match="no row 4 in a table of 4 rows"):
+        table[4]
+    with pytest.raises(TypeError, match="to_pandas"):
+        table[["k", "v"]]
+
+
+def test_a_stream_that_does_not_agree_with_the_firings_says_so():
+    values = np.array([1.0, 6.0])
+    result = tocsin.Plan(PLAN).backtest(pa.table({"k": [7, 7], "ts": [T, T + MINUTE], "v": values}))
+    values[:] = 0  # Arrow shares this memory.
+    with pytest.warns(tocsin.BacktestWarning, match="gave other firings") as told:
+        result.streams["d"]
+    assert told[0].filename == __file__ and result.warnings == [str(told[0].message)]
 
 
 def test_a_file_that_has_changed_is_not_read_again(tmp_path):

@@ -10,7 +10,7 @@ from tocsin.api.alerts import Alerts
 from tocsin.api.app_times import length_of
 from tocsin.api.calls import public
 from tocsin.api.connection import Connection
-from tocsin.api.queries import Answer, answer, require_query
+from tocsin.api.queries import Answer, answer, query_values
 from tocsin.api.rules import Rules
 from tocsin.api.silences import Silences
 from tocsin.api.table import Table
@@ -78,8 +78,8 @@ class App:
 
         With the mode "conflate", the changes that pile up are merged into one.
         """
-        require_query(text, values := {} if values is None else values)
-        watch = Watch(self._connection, text, dict(values), mode, length_of(duration, "--for"))
+        values = query_values(text, {} if values is None else values)
+        watch = Watch(self._connection, text, values, mode, length_of(duration, "--for"))
         self._watches.add(watch)
         return watch
 

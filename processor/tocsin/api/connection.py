@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, TypeVar, cast
 
+from tocsin.api.calls import plugins_of
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import load_settings
 from tocsin.bootstrap.users import login
@@ -32,7 +33,7 @@ class Connection:
     ) -> None:
         self.settings = load_settings(None if config is None else Path(config), brokers=brokers, app=app)
         self.actor = actor or login()
-        self._plugins = list(plugins) if isinstance(plugins, Iterable) and not isinstance(plugins, str) else [plugins]
+        self._plugins = plugins_of(plugins)
         self._lock = RLock()
         self._app: tuple[Cluster, Names] | None = None
         self._kept: dict[object, Reopening[Any]] = {}

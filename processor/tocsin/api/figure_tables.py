@@ -20,9 +20,9 @@ _TEXT, _WHOLE = pa.string(), pa.int64()
 _SAID_OTHERWISE = ("kind", "plan", "set", "key")
 """These members of the figures' JSON get columns of another form, or none."""
 _TYPES = {
-    **dict.fromkeys(("rule", "sink", "zone", "outcome", "change", "detail"), _TEXT),
+    **dict.fromkeys(("rule", "sink", "zone", "outcome", "change", "detail", "for_rule"), _TEXT),
     **dict.fromkeys(("start", "end", "time", "was_time", "was_end"), TIME),
-    "already_firing": pa.bool_(),
+    **dict.fromkeys(("already_firing", "standing"), pa.bool_()),
     "false_alarms_a_day": pa.float64(),
     "by_hour": pa.list_(_WHOLE),
 }
@@ -41,8 +41,8 @@ def pages_table(backtest: Backtest) -> Columns:
 
 def incidents_table(backtest: Backtest) -> Columns:
     rows = [{"outcome": row["kind"], **row} for row in backtest.outcomes()]
-    own = _figures(rows, ("start", "end", "outcome", "rule", "time", "already_firing", "seconds_to_detect"))
-    own["standing"] = pa.array([row["standing"] for row in rows], pa.bool_())
+    given, found = ("start", "end", "for_rule"), ("outcome", "rule", "time", "already_firing", "seconds_to_detect")
+    own = _figures(rows, (*given, *found, "standing"))
     plan = backtest.main.trial.plan
     types = {name: shown_value(value).type for rule in plan.rules for name, value in rule.stream.keys.items()}
     keys = [dict(row["key"]) for row in rows]

@@ -1,26 +1,27 @@
 """`Plan` is a checked plan, which can be backtested from Python."""
 
 import os
-import warnings
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from tocsin.api.calls import logged_warnings, public
+from tocsin.api.calls import logged_warnings, plugins_of, public, warn
 from tocsin.api.inputs import declared_names, python_inputs
 from tocsin.api.plan_texts import PlanText
 from tocsin.api.values import Length, Moment, items_of, length_text, literal, moment_text
 from tocsin.bootstrap.plans import input_store, read_plan
 from tocsin.bootstrap.registry import load_catalog, naming_plugins
 from tocsin.bootstrap.settings import configured_plugins
-from tocsin.common.errors import BacktestWarning, UsageError
+from tocsin.common.errors import UsageError
 
 if TYPE_CHECKING:
     from tocsin.api.result import Result
 
 StrPath = str | os.PathLike[str]
+_FOR_A_FILE = "for a file, use Plan.load(path)"
 
 
 class Plan:
@@ -28,7 +29,12 @@ class Plan:
 
     @public
     def __init__(
-        self, text: str, *, plugins: Iterable[object] = (), name: str = "plan", config: StrPath | None = None
+        self,
+        text: Annotated[str, _FOR_A_FILE],
+        *,
+        plugins: Iterable[object] = (),
+        name: str = "plan",
+        config: StrPath | None = None,
     ) -> None:
         """Checks the text, and raises `PlanError` for its mistakes.
 
@@ -36,11 +42,11 @@ class Plan:
         is what messages call the plan, and a path that its own paths start from. `config` is the file of settings, if
         not ./tocsin.toml.
         """
-        if not isinstance(text, str) or (text.endswith(".rql") and len(text.split()) == 1):
-            raise UsageError("Plan takes a plan's text: for a file, use Plan.load(path)")
+        if text.endswith(".rql") and not _is_plan_text(text):
+            raise UsageError(f"Plan takes a plan's text: {_FOR_A_FILE}")
         self._config = None if config is None else Path(config)
-        given = plugins if isinstance(plugins, Iterable) and not isinstance(plugins, str) else [plugins]
-        self._plugins = [*configured_plugins(self._config), *given]
+        self._given_plugins = plugins_of(plugins)
+        self._plugins = [*configured_plugins(self._config), *self._given_plugins]
         with naming_plugins(self._plugins):
             self._text = PlanText(text, name, load_catalog(self._plugins))
 
@@ -48,6 +54,8 @@ class Plan:
     @public
     def load(cls, path: StrPath, *, plugins: Iterable[object] = (), config: StrPath | None = None) -> "Plan":
         """Reads a plan's file and checks it. Paths in the plan start from that file's folder."""
+        if _is_plan_text(path):
+            raise UsageError("Plan.load takes a file's path: for a plan's text, use Plan(text)")
         return cls(read_plan(Path(path)), plugins=plugins, name=os.fspath(path), config=config)
 
     @property
@@ -66,6 +74,10 @@ class Plan:
     @property
     def rules(self) -> list[str]:
         return [rule.name for rule in self._text.as_written.rules]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plan goes to another process as its text, and is checked again there."""
+        return partial(Plan, plugins=self._given_plugins, name=self._text.origin, config=self._config), (self.text,)
 
     def __repr__(self) -> str:
         return (
@@ -114,7 +126,7 @@ class Plan:
         from tocsin.files.inputs.given import as_input
         from tocsin.files.inputs.parts.file_set import FileSet, is_pipe
 
-        if not isinstance(processes, int) or processes < 1:
+        if processes < 1:
             raise UsageError(f"processes= takes a whole number above zero, and not {processes!r}")
         lengths = length_text(warm_up, "warm_up="), length_text(late, "late=")
         plugins = [*self._plugins, *(against._plugins if isinstance(against, Plan) else ())]
@@ -143,8 +155,7 @@ class Plan:
             backtest = held.enter_context(open_backtest(request, rereads=any(map(is_pipe, places))))
             result = Result(backtest, request.out, plugins, logged)
             weakref.finalize(result, held.pop_all().close)  # Streams and the report read the history again.
-        if result.warnings:
-            warnings.warn("\n".join(result.warnings), BacktestWarning, stacklevel=3)
+        warn(result.warnings)
         return result
 
     def _literal(self, name: str, value: Any) -> str:
@@ -166,9 +177,13 @@ class Plan:
             theirs, is_alike = against._text, against._plugins == self._plugins
             name = "against" if against is not self and theirs.origin == self._text.origin == "plan" else theirs.origin
             return PlanText(against.text, name, catalog if is_alike else theirs.as_written.catalog)
-        if against is not None and (not isinstance(against, str | os.PathLike) or "DECLARE " in str(against).upper()):
+        if against is not None and (not isinstance(against, str | os.PathLike) or _is_plan_text(against)):
             raise UsageError("against= takes a Plan, or the path of a plan's file")
         return None if against is None else PlanText.load(Path(against), catalog)
+
+
+def _is_plan_text(given: object) -> bool:
+    return isinstance(given, str) and "DECLARE" in given.upper().split()
 
 
 def _by_let(values: Mapping[str, Any] | None, name: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`app.query` answers a query from an app's committed state."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +11,7 @@ from tocsin.api.connection import Connection
 from tocsin.api.shown import Rows, Shown, arrow_columns
 from tocsin.api.table import Table
 from tocsin.common.errors import UsageError
-from tocsin.plugin import Field, to_json
+from tocsin.plugin import Field, did_you_mean, to_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +46,22 @@ class Answer(Table):
 def answer(connection: Connection, text: str, values: Mapping[str, object]) -> Answer:
     from tocsin.server.queries.answerer import Answerer  # It brings in the engine.
 
-    require_query(text, values)
+    values = query_values(text, values)
     with connection.lent(Answerer, connection.catalog, connection.settings.registry) as answerer:
         view, freshness = answerer.hub_for(text, values).scanned(text)
         return Answer(view.query.fields, view.rows(), Freshness.of(freshness))
 
 
-def require_query(text: object, values: object) -> None:
-    if not isinstance(text, str):
-        raise UsageError(f"a query is text, and not {type(text).__name__}")
+def query_values(text: str, values: object) -> dict[str, object]:
+    """Returns the values by name, without any `?` in front. Raises `UsageError` if they are no such dict.
+
+    Spare values do no harm, unless one is misspelt and so leaves the plan's LET of that name in force.
+    """
     if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
         raise UsageError("a query's values are a dict by name: write ?device in the query, and give {'device': ...}")
+    named = {name.removeprefix("?"): value for name, value in values.items()}
+    used = set(re.findall(r"\?(\w+)", text))
+    for name in named.keys() - used:
+        if hint := did_you_mean(name, sorted(used - named.keys())):
+            raise UsageError(f"the query has no ?{name}: {hint}")
+    return named

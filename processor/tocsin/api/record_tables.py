@@ -21,14 +21,14 @@ from tocsin.plugin import Capture, Field, Firing, Type
 _TEXT, _WHOLE = pa.string(), pa.int64()
 
 
-def firings_table(plan: Plan, firings: Sequence[Firing]) -> Columns:
+def firings_table(plan: Plan, firings: Sequence[Firing], severities: Sequence[str | None]) -> Columns:
     """Returns a row for each firing, with the key's fields and the record's of every stream that has a rule."""
 
     def column(type: Any, name: str) -> Array:
         return pa.array([getattr(firing, name) for firing in firings], type)
 
     first = {name: column(TIME if name == "time" else _TEXT, name) for name in ("id", "rule", "status", "time")}
-    last = {"severity": pa.array([firing.annotations.get("severity") for firing in firings], _TEXT)}
+    last = {"severity": pa.array(severities, _TEXT)}
     last |= {name: column(_TEXT, name) for name in ("reason", "episode", "stream")}
     last |= {"index": column(_WHOLE, "index"), "annotations": column(TEXT_MAP, "annotations")}
     streams = [rule.stream for rule in plan.rules if rule.is_listed]
@@ -65,7 +65,7 @@ def field_columns(
 
 
 def dumps_table(plan: Plan, dumps: Mapping[str, Capture]) -> Columns:
-    """Returns a row for each record of each dump."""
+    """Returns a row for each record of each dump. A dump with no records has one row, with NULLs for them."""
     types = {"dump": _TEXT, "rule": _TEXT, "firing": _TEXT, "firing_time": TIME, "complete": pa.bool_()}
     own = {name: pa.array([], type) for name, type in (types | {"time": TIME, "index": _WHOLE}).items()}
     dumped = ((rule, step.dumped) for rule in plan.rules for step in rule.steps)
@@ -73,7 +73,7 @@ def dumps_table(plan: Plan, dumps: Mapping[str, Capture]) -> Columns:
     layout = _Layout(streams.values(), own)
     parts = [own | _json_columns(layout.keys(stream) | layout.fields(stream), []) for stream in streams.values()]
     for path, capture in dumps.items():
-        firing, rows = capture.firing, capture.records
+        firing, rows = capture.firing, capture.records or [[None] * (2 + len(capture.fields))]
         stream = streams[firing.stream, firing.rule, capture.stream]
         same = path, firing.rule, firing.id, firing.time, capture.complete
         part = {name: pa.repeat(pa.scalar(v, types[name]), len(rows)) for name, v in zip(types, same, strict=True)}

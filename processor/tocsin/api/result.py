@@ -3,28 +3,24 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from html import escape
 from pathlib import Path
 from typing import Any
 
 from tocsin.api import figure_tables, record_tables
-from tocsin.api.calls import logged_warnings, public
+from tocsin.api.calls import public
+from tocsin.api.second_reads import SecondReads
 from tocsin.api.table import Table, aligned
 from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.tables import totals_table
-from tocsin.backtest.history import QuietSummary
-from tocsin.backtest.report.of_backtest import backtest_report
 from tocsin.backtest.report.page import page_html, require_writable, write_page
 from tocsin.backtest.wording import counted
-from tocsin.bootstrap.registry import naming_plugins
 from tocsin.common.errors import RunError, UsageError
+from tocsin.control.alert_episodes import alert_severity
 from tocsin.diagnostics.summary import Summary
-from tocsin.engine.outputs import InColumns, Outputs
-from tocsin.files.inputs.parts.file_set import FileSet, is_pipe
-from tocsin.plugin import Capture, did_you_mean
+from tocsin.engine.outputs import Outputs
+from tocsin.plugin import Capture, Firing, did_you_mean
 
 MOST_REFUSED = 100_000
 _TOLD_OTHERWISE = ("tocsin.diagnostics.summary", "tocsin.backtest.history")
@@ -43,12 +39,13 @@ class Result:
         self, backtest: Backtest, out: Path | None, plugins: Sequence[object], logged: list[logging.LogRecord]
     ) -> None:
         """Runs the backtest. `logged` collects the warnings meanwhile. The history must stay open for the result."""
-        self._backtest, self._plugins, self._summary, self._kept = backtest, plugins, Summary(), _Kept()
-        self._stamps = _stamps(backtest)
-        firings = [each for some in backtest.run(self._summary, out, keeper=self._kept) for each in some]
+        self._backtest, self._summary, self._kept = backtest, Summary(), _Kept()
+        self._again = SecondReads(backtest, plugins)
+        for _ in backtest.run(self._summary, out, keeper=self._kept):
+            pass
         self._logged = logged
         plan = backtest.main.trial.plan
-        self.firings = Table(partial(record_tables.firings_table, plan, firings))
+        self.firings = Table(partial(record_tables.firings_table, plan, self._kept.firings, self._kept.severities))
         """This has a row for each time that a rule fired, or that its episode changed or ended."""
         self.dumps = Table(partial(record_tables.dumps_table, plan, self._kept.dumps))
         """This has a row for each record of each dump."""
@@ -77,7 +74,8 @@ class Result:
     @property
     def notes(self) -> list[str]:
         """Returns remarks on the plan and on how the result came about, such as that an input was sorted."""
-        return [*self._backtest.main.trial.plan.notes, *self._backtest.history.notes]
+        history = self._backtest.history
+        return [*self._backtest.main.trial.plan.notes, *(note for note in history.notes if note not in history.doubts)]
 
     @property
     def warnings(self) -> list[str]:
@@ -94,7 +92,8 @@ class Result:
             found.append(f"refused {counted(count, 'record')}, and result.refused lists {part}{example}")
         found += [f"failures of the {plugin}: {count:,}" for plugin, count in summary.plugin_failures.items()]
         logged = (each for each in self._logged if each.levelno > logging.WARNING or each.name not in _TOLD_OTHERWISE)
-        return list(dict.fromkeys([*found, *summary.warnings, *(each.getMessage() for each in logged)]))
+        found += [*summary.warnings, *(each.getMessage() for each in logged), *self._backtest.history.doubts]
+        return list(dict.fromkeys(found))
 
     @public
     def report(self, path: str | os.PathLike[str]) -> None:
@@ -110,7 +109,6 @@ class Result:
     @public
     def _repr_html_(self) -> str:
         """The frame lets the page run its script, and keeps it from the notebook. Some viewers show only the text."""
-        headline = self._headline()
         try:
             page = page_html(self._content).encode(errors="replace").decode()
         except (RunError, UsageError) as error:
@@ -118,7 +116,7 @@ class Result:
         frame = (
             f'<iframe sandbox="allow-scripts" title="Report" style="{_FRAME_STYLE}" srcdoc="{escape(page)}"></iframe>'
         )
-        return f'<div><pre style="white-space: pre-wrap">{escape(headline)}</pre>{frame}</div>'
+        return f'<div><pre style="white-space: pre-wrap">{escape(self._headline())}</pre>{frame}</div>'
 
     def _headline(self) -> str:
         summary = self._summary
@@ -130,26 +128,12 @@ class Result:
 
     @cached_property
     def _content(self) -> dict[str, Any]:
-        with self._reading_again():
-            return backtest_report(self._backtest, self._summary)
+        return self._again.report(self._summary)
 
     def _stream(self, name: str) -> Table:
         if name not in self._streams:
-            trial, history = self._backtest.main.trial, self._backtest.history
-            columns = record_tables.StreamColumns(trial.plan, trial.plan.streams[name], history.period)
-            with self._reading_again():
-                for _, outputs in history.replay([replace(trial, taps=InColumns([name]))], QuietSummary()):
-                    columns.add(outputs)
-            self._streams[name] = Table(columns.joined)
+            self._streams[name] = self._again.stream(name, self._kept.firings)
         return self._streams[name]
-
-    @contextmanager
-    def _reading_again(self) -> Iterator[None]:
-        for path, stamp in _stamps(self._backtest).items():
-            if stamp != self._stamps.get(path):
-                raise RunError(f"{path} has changed since the backtest, so it would tell another story: run it again")
-        with logged_warnings(), naming_plugins(self._plugins):  # The first read has logged the same.
-            yield
 
 
 class _Streams(Mapping[str, Table]):
@@ -177,13 +161,18 @@ class _Streams(Mapping[str, Table]):
 
 
 class _Kept:
-    """This keeps the dumps as the dump store would, and the first dead letters."""
+    """This keeps the firings, the dumps as the dump store would, and the first dead letters."""
 
     def __init__(self) -> None:
+        self.firings: list[Firing] = []
+        self.severities: list[str | None] = []
         self.dumps: dict[str, Capture] = {}
         self.letters: list[dict[str, Any]] = []
 
     def add(self, outputs: Outputs) -> None:
+        for fired in outputs.firings:
+            self.firings.append(fired.firing)
+            self.severities.append(alert_severity(fired.firing, [payload for _, payload in fired.effects]))
         for path, content in outputs.files.items():
             if isinstance(content, Capture):
                 self.dumps[path] = content
@@ -193,16 +182,3 @@ class _Kept:
     def add_dead_letter(self, letter: dict[str, Any]) -> None:
         if len(self.letters) < MOST_REFUSED:
             self.letters.append(letter)
-
-
-def _stamps(backtest: Backtest) -> dict[str, tuple[int, int] | None]:
-    """Returns the size and the time of each input file on this machine. The others get None."""
-    inputs = (each for candidate in backtest.candidates for each in candidate.trial.files.paths.values())
-    file_sets = {each for each in inputs if isinstance(each, FileSet) and not any(map(is_pipe, each.places))}
-    stamps: dict[str, tuple[int, int] | None] = {}
-    for path in (part.path for each in file_sets for part in each.parts):
-        stamps[path] = None
-        with suppress(OSError):
-            stat = Path(path).stat()
-            stamps[path] = stat.st_size, stat.st_mtime_ns
-    return stamps

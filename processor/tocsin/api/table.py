@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, overload
 
 from tocsin.plugin import did_you_mean, format_time, from_datetime
 
@@ -63,9 +64,26 @@ class Table:
         for batch in self._arrow.to_batches(max_chunksize=4096):
             yield from batch.to_pylist(maps_as_pydicts="strict")
 
-    def __getitem__(self, place: str | int) -> Any:
-        """Returns the column of that name as a list, or the row of that number as a dict."""
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has the columns, and not the plan that they are made from."""
+        return vars(self) | {"_arrow": self._arrow, "_make_columns": None}
+
+    @overload
+    def __getitem__(self, place: str) -> list[Any]: ...
+    @overload
+    def __getitem__(self, place: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Table": ...
+    def __getitem__(self, place: str | int | slice) -> Any:
+        """Returns the column of that name as a list, the row of that number as a dict, or a table of some rows."""
+        if isinstance(place, slice):
+            part = self._arrow[place]
+            return Table(lambda: dict(zip(part.column_names, part.columns, strict=True)))
         if not isinstance(place, str):
+            if not isinstance(place, Integral):
+                raise TypeError("a table takes a column's name, a row's number or a slice: for more, use to_pandas()")
+            if not -len(self) <= place < len(self):
+                raise IndexError(f"there is no row {place} in a table of {self._size()}")
             return self._arrow.slice(range(len(self))[place], 1).to_pylist(maps_as_pydicts="strict")[0]
         if place not in self.columns:
             hint = did_you_mean(place, self.columns) or f"it has {', '.join(self.columns)}"
@@ -88,7 +106,7 @@ class Table:
         """Returns the header, and the first and last rows. An ellipsis stands for what is left out."""
         names, half = self.columns[:_COLUMNS_SHOWN], _ROWS_SHOWN // 2
         places = range(len(self)) if len(self) <= _ROWS_SHOWN else [*range(half), *range(-half, 0)]
-        rows = [[_cell(row[name]) for name in names] for row in map(self.__getitem__, places)]
+        rows = [[_cell(row[name]) for name in names] for row in (self[place] for place in places)]
         if len(self) > _ROWS_SHOWN:
             rows.insert(half, ["…"] * len(names))
         return [row + ["…"] * (len(self.columns) > len(names)) for row in (list(map(_cell, names)), *rows)]

@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from tocsin.api.argument_types import described
 from tocsin.common.errors import UsageError
 from tocsin.language.check.conditions import parse_duration
 from tocsin.language.model.expressions import Constant
 from tocsin.language.syntax.tree import Duration
-from tocsin.plugin import MILLISECOND, Type, format_duration, format_time, from_datetime, quote
+from tocsin.plugin import MILLISECOND, Type, format_duration, format_time, from_datetime
 
 Moment = str | datetime | date | timedelta
 """This is a time, or how long ago."""
@@ -37,7 +38,7 @@ def moment_text(value: Moment | None, name: str) -> str | None:
             return _duration(abs(plain))
         case date():
             return _time(plain, name)
-    raise UsageError(f'{name} takes a datetime, a timedelta or text such as "7d", and not {_described(value)}')
+    raise UsageError(f'{name} takes a datetime, a timedelta or text such as "7d", and not {described(value)}')
 
 
 def length_text(value: Length | None, name: str) -> str | None:
@@ -46,7 +47,7 @@ def length_text(value: Length | None, name: str) -> str | None:
             return plain
         case timedelta():
             return _duration(plain)
-    raise UsageError(f'{name} takes a timedelta or text such as "30m", and not {_described(value)}')
+    raise UsageError(f'{name} takes a timedelta or text such as "30m", and not {described(value)}')
 
 
 def literal(value: Any, name: str, written: Constant | Duration) -> str:
@@ -54,31 +55,34 @@ def literal(value: Any, name: str, written: Constant | Duration) -> str:
     type = written.type if isinstance(written, Constant) else None
     if type and type.is_list:
         return f"({', '.join(_scalar(item, f'an item of {name}', type.item) for item in items_of(value, name))})"
-    if type is None and isinstance(value, str):
+    if isinstance(written, Constant):
+        return _scalar(value, name, None if written.value is None else type)
+    if isinstance(plain := _plain(value), timedelta):
+        return _duration(plain)
+    if isinstance(plain, str):  # A bare number would turn a window of time into one of records.
         with suppress(ValueError):
-            return _duration(timedelta(microseconds=parse_duration(value)))
-        raise UsageError(f'{name} takes a timedelta or text such as "30m", and not {_described(value)}')
-    return _scalar(value, name, None if isinstance(written, Constant) and written.value is None else type)
+            return _duration(timedelta(microseconds=parse_duration(plain)))
+    raise UsageError(f'{name} takes a timedelta or text such as "30m", and not {described(value)}')
 
 
 def items_of(values: Any, name: str) -> list[Any]:
     """Returns the items of a list, a range, an array or the like. Those of a set are put in a fixed order."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(_plain(values), Iterable):
-        raise UsageError(f"{name} takes a list of values, and not {_described(values)}")
+        raise UsageError(f"{name} takes a list of values, and not {described(values)}")
     if len(items := list(islice(values, _MOST_ITEMS + 1))) > _MOST_ITEMS:
         raise UsageError(f"{name} has over {_MOST_ITEMS:,} values")
     return sorted(items, key=str) if isinstance(values, AbstractSet) else items
 
 
 def _scalar(value: Any, name: str, type: Type | None) -> str:
-    plain, is_text = _plain(value), type in (Type.STRING, Type.TIMESTAMP)
+    plain = _plain(value)
     if isinstance(plain, date):
         plain = _time(plain, name)
-    if type and is_text != isinstance(plain, str) and (plain is not None or type is Type.STRING):
+    if type and not _fits(plain, type):
         kind = (
             "a number" if type.is_number else {Type.STRING: "text", Type.BOOLEAN: "True or False"}.get(type, "a time")
         )
-        raise UsageError(f"{name} takes {kind}, and not {_described(value)}")
+        raise UsageError(f"{name} takes {kind}, and not {described(value)}")
     match plain:
         case None:
             return "NULL"
@@ -94,8 +98,16 @@ def _scalar(value: Any, name: str, type: Type | None) -> str:
             return str(plain)
         case Real() if math.isfinite(plain):
             return repr(float(plain))
-    kinds = "a finite number, text, a bool, a timedelta or a datetime"
-    raise UsageError(f"{name} takes {kinds}, and not {_described(value)}")
+    kinds = "a finite number" if type else "a finite number, text, a bool, a timedelta or a datetime"
+    raise UsageError(f"{name} takes {kinds}, and not {described(value)}")
+
+
+def _fits(plain: Any, type: Type) -> bool:
+    if plain is None:
+        return type is not Type.STRING
+    if type.is_number:
+        return isinstance(plain, Real | Decimal) and not isinstance(plain, bool)
+    return isinstance(plain, bool if type is Type.BOOLEAN else str)
 
 
 def _plain(value: Any) -> Any:
@@ -125,9 +137,3 @@ def _time(moment: date, name: str) -> str:
             f"{name} takes a time with a zone, and {moment} has none: use .replace(tzinfo=UTC) or the like"
         )
     return format_time(from_datetime(moment))
-
-
-def _described(value: Any) -> str:
-    if isinstance(value, str):
-        return f"the text {quote(str(value))}"
-    return str(value) if value is None or isinstance(value, Real | Decimal) else f"a {type(value).__name__}"

@@ -133,6 +133,8 @@ class History(ABC):
         self.period = period
         self.notes: list[str] = []
         """These tell a reader of the results how they came about."""
+        self.doubts: list[str] = []
+        """These are the notes that say why a later replay may not have had the records of the first."""
         self.sought: frozenset[Key] = frozenset()
         """`extent` tells which of these keys had records."""
         self._skips_records = False
@@ -180,6 +182,11 @@ class History(ABC):
         if text not in self.notes:
             self.notes.append(text)
             log.warning("%s", text)
+
+    def doubt(self, text: str) -> None:
+        if text not in self.doubts:
+            self.doubts.append(text)
+        self.note(text)
 
     @abstractmethod
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:

@@ -13,13 +13,13 @@ from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.processes import start_processes
 from tocsin.backtest.topics.replayer import Answer, Job, ReadPosition
 from tocsin.common.arguments import argument
-from tocsin.common.errors import UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Fired, Outputs
 from tocsin.engine.tables.history import TableHistory
 from tocsin.files.inputs.tables import Held, load_lookups, load_tables
 from tocsin.kafka.client.clients import Clients
-from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.partitioning import require_same_partitioning
 from tocsin.kafka.inputs.tables import TableReader
@@ -55,9 +55,11 @@ class TopicHistory(History):
         self._clients, self._options = clients, options
         self._journal = Names(options.app) if options.app else None
         self._group = options.app or _GROUP
+        self._topics: dict[str, Topic] = {}
+        self._firsts: dict[PartitionId, int] = {}
         self._ends: dict[PartitionId, int] = {}
         self._held: list[tuple[object, Held, TableHistory]] = []
-        """These tables, with the end offsets, make a second read the same as the first."""
+        """These tables, with the topics and their offsets, make a second read the same as the first."""
         self._warm_up = options.warm_up or 0.0
         self._cut: set[PartitionId] = set()
         """Retention may have removed wanted records from these topic partitions."""
@@ -85,14 +87,15 @@ class TopicHistory(History):
                 parts = {number: part for answer in answers for number, part in answer.outputs.items()}
                 horizon = min((each.watermark for each in positions.values() if each.left), default=math.inf)
                 yield [each.join({p: part[n] for p, part in parts.items()}, horizon) for n, each in enumerate(mergers)]
-        self._note_retention(positions)
+        if not self.doubts:
+            self._note_retention(positions)
         summary.require_a_good_record()
 
     def _make_job(self, trials: Sequence[Trial], summary: Summary, keeps_bad: bool) -> Job:
         """Asks Kafka what there is to read, and returns the job for the processes."""
         cluster = Cluster(self._clients)
         for trial in trials:
-            topics = find_inputs(cluster, trial.plan)
+            topics = {name: self._as_first_read(topic) for name, topic in find_inputs(cluster, trial.plan).items()}
         require_same_partitioning(cluster, self._group, trials[0].plan, topics)
         tps = [tp for topic in topics.values() for tp in topic.tps]
         if self._options.warm_up is None:
@@ -102,11 +105,14 @@ class TopicHistory(History):
             name = self._journal.journal
             if not (found := with_retries(lambda: cluster.topics([name]))):
                 raise UsageError(f"the app {self._journal.app} has never run: there is no topic {name}")
-            journal_tps = found[name].tps
+            journal_tps = self._as_first_read(found[name]).tps
             for plan in (trial.plan for trial in trials if trial.plan.has_masks):
                 plan.masker.adopt(with_retries(DeploymentLog(cluster, self._journal).catch_up).secret)
         self._ends = with_retries(lambda: cluster.readable_ends([*tps, *journal_tps])) | self._ends
-        starts = self._starts(cluster, tps)
+        retained = with_retries(lambda: cluster.starts([*tps, *journal_tps]))
+        starts = self._starts(cluster, {tp: retained[tp] for tp in tps})
+        self._doubt_what_is_gone(retained)
+        self._firsts = retained | starts | self._firsts
         holdback = max(root.holdback for trial in trials for stage in trial.plan.stages for root in stage.roots)
         stages = [stage for trial in trials for stage in trial.plan.stages]
         holdback += max((each.longest for stage in stages for each in stage.all_of(Sessions)), default=0)
@@ -128,12 +134,26 @@ class TopicHistory(History):
             keeps_bad,
         )
 
-    def _starts(self, cluster: Cluster, tps: Sequence[PartitionId]) -> dict[PartitionId, int]:
+    def _as_first_read(self, topic: Topic) -> Topic:
+        """Returns the topic without the partitions that it has gained since the first read."""
+        if (first := self._topics.setdefault(topic.name, topic)).id != topic.id:
+            raise RunError(f"the topic {topic.name} has been deleted and created again since it was first read")
+        return first
+
+    def _doubt_what_is_gone(self, retained: Mapping[PartitionId, int]) -> None:
+        lost = (tp for tp, first in self._firsts.items() if first < min(retained.get(tp, 0), self._ends[tp]))
+        for topic in sorted({topic for topic, _ in lost}):
+            self.doubt(
+                f"retention has removed records of the topic {topic} since the firings were found, so streams and "
+                "charts lack those and may not agree with the firings"
+            )
+
+    def _starts(self, cluster: Cluster, retained: dict[PartitionId, int]) -> dict[PartitionId, int]:
         """Returns the offsets to start from, which include the warm-up.
 
         A record's time is at most a minute past its timestamp, or is replaced by it. It may be any way before it.
         """
-        retained = with_retries(lambda: cluster.starts(tps))
+        tps = list(retained)
         if self.period.start == TIME_MIN:
             return retained
         if self._options.warm_up is None and self._warm_up == math.inf:

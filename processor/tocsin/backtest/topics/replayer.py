@@ -135,6 +135,7 @@ class Replayer:
         self._reader.close()
         for partition in self._guided:
             partition.close()
+        self._cluster.close()
 
     def _decoders(self, topic: str) -> list[_Decoder]:
         job = self._job

@@ -118,6 +118,10 @@ class Cluster:
                     hint = "; is security.protocol that of this listener?" if "closed by peer" in reason else ""
                     raise RunError(f"can't reach Kafka at {self.clients.brokers}: {reason}{hint}") from None
 
+    def close(self) -> None:
+        """Ends the admin client now, and not when the garbage collector comes. No request may follow."""
+        del self._admin
+
     def reader(self, group: str, topics: Iterable[str], **required: Any) -> Reader:
         """Creates a reader for these topics, which raises Stale if it stalls."""
         reader = self.clients.reader(group, **required)
