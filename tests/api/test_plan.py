@@ -170,3 +170,14 @@ def test_a_range_with_no_records_and_an_empty_table_are_warned_of():
         result = tocsin.Plan(text).backtest({"s": readings(1), "limits": []}, start=timedelta(days=1))
     assert "no record is in the range of start= and end=" in result.warnings
     assert "the table limits has no rows, so no LOOKUP will find one" in result.warnings
+
+
+@pytest.mark.parametrize("kind", ["dicts", "frame", "file"])
+def test_a_tables_misspelt_column_is_warned_of(kind, tmp_path):
+    text = f"""{DECLARE}DECLARE k STRING KEY, most DOUBLE TABLE limits TOPIC 'l'
+    SELECT COALESCE(most, 90) AS most STREAM d FROM s LOOKUP limits ON k"""
+    rows = [{"k": "a", "mots": 5}]
+    pd.DataFrame(rows).to_csv(path := tmp_path / "limits.csv", index=False)
+    limits = {"dicts": rows, "frame": pd.DataFrame(rows), "file": path}[kind]
+    with pytest.warns(tocsin.BacktestWarning, match=r"limits\.most is missing.*did you mean mots\?"):
+        tocsin.Plan(text).backtest({"s": readings(1), "limits": limits})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tocsin.common.arguments import argument
 from tocsin.common.errors import UsageError
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Batch, from_file
 from tocsin.engine.inputs.tidying import refuse_unreadable
 from tocsin.engine.tables.coefficients import Table
@@ -60,7 +61,8 @@ def load_lookups(plan: Plan, paths: Mapping[str, Input]) -> dict[str, LookupTabl
     """
     lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
     for name, lookup in ((name, lookup) for name, lookup in lookups.items() if name in paths):
-        reader = PartReader(paths[name], lookup.table, tombstones=(tombstones := deque[Tombstone]()))
+        summary, tombstones = Summary(logs=False), deque[Tombstone]()
+        reader = PartReader(paths[name], lookup.table, summary, tombstones)
         for found in in_file_order(_table_batches(reader, lookup.table), tombstones):
             if isinstance(found, Tombstone):
                 lookup.put(found.key, None)
@@ -69,6 +71,8 @@ def load_lookups(plan: Plan, paths: Mapping[str, Input]) -> dict[str, LookupTabl
                 lookup.put(key if lookup.table.keys else len(lookup.rows), row)
         if not lookup.rows:  # A failed export may leave only a header.
             log.warning("the table %s has no rows, so no LOOKUP will find one", name)
+        for warning in summary.warnings:  # A misspelt column would be NULL, which a COALESCE hides.
+            log.warning("%s", warning)
     return lookups
 
 
