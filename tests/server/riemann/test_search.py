@@ -195,6 +195,12 @@ def test_an_answer_has_the_whole_event(index):
     assert listed(*index.events('host = "c"')) == {"region": "eu"}
 
 
+def test_a_metric_that_is_declared_whole_is_exact():
+    index = Indexed(KEYED.format("metric BIGINT")).send({"metric_sint64": 2**53 + 1})
+    assert [event.metric_sint64 for event in index.events(f"metric = {2**53 + 1}")] == [2**53 + 1]
+    assert not index.events(f"metric = {2**53}")
+
+
 def listed(event):
     return {attribute.key: attribute.value for attribute in event.attributes}
 
