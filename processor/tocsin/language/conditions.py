@@ -1,4 +1,4 @@
-"""This module describes a rule's condition for its dumps, which are read without the plan."""
+"""This module splits a rule's condition into tests, and describes it for dumps, which are read without the plan."""
 
 import math
 from collections.abc import Iterator
@@ -61,22 +61,26 @@ class Condition(msgspec.Struct, frozen=True, omit_defaults=True):
     """This is set if it has further tests."""
 
 
-class _Part(NamedTuple):
+class RulePart(NamedTuple):
+    """A part is a test that reads a value, with the NOT that applies to it."""
+
     clause: str
     test: Expression
     sides: list[Expression]
-    threshold: float | None
+    """These are the numbers that move, or else the test itself. None of them is masked."""
+    limit: Expression | None = None
+    """This is the constant that they are compared with."""
 
 
 def condition_of(plan: Plan, rule: Rule, dumped: Stream) -> Condition:
     """Returns the rule's condition, in terms of the fields of the stream that it dumps."""
-    words, fields, parts = _Discreet(plan, rule.stream), _Fields(plan, dumped), list(_parts(rule))
+    words, fields, parts = _Discreet(plan, rule.stream), _Fields(plan, dumped), list(rule_parts(rule))
     tests = [
         Test(
             part.clause,
             _cut(words(part.test)),
             tuple(Side(_cut(words(side)), fields.holding(side), fields.input_of(side)) for side in part.sides),
-            part.threshold,
+            part.limit and constant_number(part.limit),
         )
         for part in parts[:_MOST_TESTS]
     ]
@@ -88,7 +92,7 @@ def condition_of(plan: Plan, rule: Rule, dumped: Stream) -> Condition:
 def sides_of(plan: Plan, rule: Rule) -> dict[str, Expression]:
     """Returns what the sides of the rule's tests compute, by the names that `condition_of` gives them."""
     words = _Discreet(plan, rule.stream)
-    return {_cut(words(side)): side for part in list(_parts(rule))[:_MOST_TESTS] for side in part.sides}
+    return {_cut(words(side)): side for part in list(rule_parts(rule))[:_MOST_TESTS] for side in part.sides}
 
 
 def constant_number(side: Expression) -> float | None:
@@ -101,26 +105,32 @@ def constant_number(side: Expression) -> float | None:
     return None
 
 
-def _parts(rule: Rule) -> Iterator[_Part]:
+def compared_numbers(test: Expression) -> list[Expression]:
+    """Returns both sides of a comparison of numbers that may be shown, and nothing for any other test."""
+    if not (isinstance(test, Operation) and test.op in COMPARISONS):
+        return []
+    sides = [bare(side) for side in test.operands]
+    return sides if all(side.type.is_number and not (side.masked or side.length) for side in sides) else []
+
+
+def rule_parts(rule: Rule) -> Iterator[RulePart]:
     for clause, whole in (("WHEN", rule.condition), ("UNTIL", rule.until)):
-        for test, is_negated in _tests(whole, False) if whole else ():
+        for test, is_negated in tests_in(whole) if whole else ():
             if all(isinstance(node, Constant | Operation) for node in test.walk()):
                 continue
             written = Operation(Type.BOOLEAN, (test,), Op.NOT) if is_negated else test
-            sides = [bare(side) for side in test.operands]
-            is_comparison = isinstance(test, Operation) and test.op in COMPARISONS
-            if is_comparison and all(side.type.is_number and not side.masked for side in sides):
-                numbers = [number for side in sides if (number := constant_number(side)) is not None]
-                moving = [side for side in sides if constant_number(side) is None]
-                yield _Part(clause, written, moving, numbers[0] if numbers else None)
+            if sides := compared_numbers(test):
+                limit = next((side for side in sides if constant_number(side) is not None), None)
+                yield RulePart(clause, written, [side for side in sides if side is not limit], limit)
             else:
-                yield _Part(clause, written, [] if test.masked else [bare(test)], None)
+                yield RulePart(clause, written, [] if test.masked else [bare(test)])
 
 
-def _tests(condition: Expression, is_negated: bool) -> Iterator[tuple[Expression, bool]]:
+def tests_in(condition: Expression, is_negated: bool = False) -> Iterator[tuple[Expression, bool]]:
+    """Yields each test that AND, OR and NOT join, and whether it is under an odd number of NOTs."""
     if isinstance(condition, Operation) and condition.op in _LOGICAL:
         for operand in condition.operands:
-            yield from _tests(operand, is_negated != (condition.op is Op.NOT))
+            yield from tests_in(operand, is_negated != (condition.op is Op.NOT))
     else:
         yield condition, is_negated
 

@@ -1,14 +1,13 @@
 """This module builds expressions for how far a record is from meeting a condition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import count
 
 from tocsin.language.check.operators import widened
-from tocsin.language.conditions import constant_number
+from tocsin.language.conditions import compared_numbers, constant_number, tests_in
 from tocsin.language.model.expressions import Expression, Op, Operation, Reduction, constant
-from tocsin.language.wording import COMPARISONS, bare
 from tocsin.plugin import Type
 
 FAR = 1e200
@@ -28,12 +27,9 @@ class Part:
     @property
     def sides(self) -> tuple[Expression, ...]:
         """Returns the two numbers that have to move toward each other, as DOUBLEs, or nothing for any other test."""
-        test = self.test
-        if not isinstance(test, Operation) or test.op not in COMPARISONS or test.op is Op.UNEQUAL:
+        if isinstance(self.test, Operation) and self.test.op is Op.UNEQUAL:
             return ()
-        sides = [bare(side) for side in test.operands]
-        can_be_shown = all(side.type.is_number and not (side.masked or side.length) for side in sides)
-        return tuple(widened(side, Type.DOUBLE) for side in sides) if can_be_shown else ()
+        return tuple(widened(side, Type.DOUBLE) for side in compared_numbers(self.test))
 
     def gap(self, is_relative: bool) -> Expression:
         """Returns the distance between the sides, or 0 if the test holds. A relative one is a share of the limit."""
@@ -48,14 +44,7 @@ class Part:
 
 
 def parts_of(condition: Expression) -> list[Part]:
-    def walk(node: Expression) -> Iterator[Part]:
-        if isinstance(node, Operation) and node.op in (Op.AND, Op.OR):
-            for operand in node.operands:
-                yield from walk(operand)
-        else:
-            yield Part(node)
-
-    return list(walk(_without_nots(condition)))
+    return [Part(_without_nots(test, is_negated)) for test, is_negated in tests_in(condition)]
 
 
 def gap_of(condition: Expression) -> Expression:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tocsin.backtest.probes import computed_with
 from tocsin.language.check.operators import widened
-from tocsin.language.conditions import constant_number
+from tocsin.language.conditions import constant_number, rule_parts
 from tocsin.language.model.expressions import (
     Arguments,
     Constant,
@@ -14,13 +14,11 @@ from tocsin.language.model.expressions import (
     Expression,
     FieldValue,
     FunctionCall,
-    Op,
-    Operation,
     Window,
 )
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
-from tocsin.language.wording import COMPARISONS, Wording, bare, literal
+from tocsin.language.wording import Wording, bare, literal
 from tocsin.plugin import Type
 
 MOST_PANELS, _MOST_LINES, _MOST_LIMITS = 4, 4, 6
@@ -66,28 +64,19 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
         panel.lines |= lines if len(panel.lines | lines) <= _MOST_LINES else {}
         return panel
 
-    conditions = {"WHEN": rule.condition} | ({"UNTIL": rule.until} if rule.until else {})
-    for clause, test in ((clause, test) for clause, whole in conditions.items() for test in _tests(whole)):
-        sides = [bare(side) for side in test.operands]
-        moving = [side for side in sides if constant_number(side) is None]
-        if all(isinstance(node, Constant | Operation) for node in test.walk()):
-            continue
-        can_be_drawn = all(side.type.is_number and not side.masked for side in sides)
-        if not (isinstance(test, Operation) and test.op in COMPARISONS and can_be_drawn):
-            panel_for(bare(test))
-        else:
-            limits = panel_for(*moving).limits
-            for side in (side for side in sides if side not in moving and len(limits) < _MOST_LIMITS):
-                label = f"{clause} {words(test)}"
-                if isinstance(side, Constant) and words(side) != literal(side):
-                    label += f" ({literal(side)})"
-                limit = {"label": label, "value": constant_number(side), "clause": clause}
-                limits.append(limit | {"converted": not side.type.is_float})
+    for clause, test, sides, limit in rule_parts(rule):
+        limits = panel_for(*sides).limits
+        if limit and len(limits) < _MOST_LIMITS:
+            label = f"{clause} {words(test)}"
+            if isinstance(limit, Constant) and words(limit) != literal(limit):
+                label += f" ({literal(limit)})"
+            value, converted = constant_number(limit), not limit.type.is_float
+            limits.append({"label": label, "value": value, "clause": clause, "converted": converted})
     for panel in panels:
         raw = [raw for line in panel.lines.values() if (raw := _taken_in(bare(line.expression), rule))]
         if raw and raw[0].type.is_number and not any(raw[0].fingerprint in other.lines for other in panels):
             panel.lines[raw[0].fingerprint] = _line(raw[0], words, behind=True)
-    for read in (read for condition in conditions.values() for read in _fields(condition)):
+    for read in (read for condition in (rule.condition, rule.until) if condition for read in _fields(condition)):
         panel_for(read)
     if not panels:  # As for WHEN TRUE.
         values = [column.value for column in rule.stream.columns]
@@ -103,14 +92,6 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
 def _line(expression: Expression, words: Wording, behind: bool = False) -> Line:
     value = widened(expression, Type.DOUBLE) if expression.type.is_number else expression
     return Line(words(expression), value, behind)
-
-
-def _tests(condition: Expression) -> Iterator[Expression]:
-    if isinstance(condition, Operation) and condition.op in (Op.AND, Op.OR, Op.NOT):
-        for operand in condition.operands:
-            yield from _tests(operand)
-    else:
-        yield condition
 
 
 def _fields(expression: Expression) -> Iterator[Expression]:
