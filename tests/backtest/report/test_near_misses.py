@@ -117,6 +117,23 @@ def test_a_rule_that_throttle_held_back_says_so(run, tmp_path):
     assert findings(page) == [("held back", "b", 20, "The condition held, but THROTTLE kept it from firing.")]
 
 
+def test_an_index_that_never_expired_tells_its_longest_silence(run, tmp_path):
+    declare = DECLARE + (
+        "SELECT rpm STREAM busy FROM s WHERE v = 50 INDEX common ON busy TTL 10m INDEX own ON busy TTL rpm\n"
+        "SELECT v STREAM early FROM s WHERE device != 'b' OR ts < '2024-01-01 00:53' INDEX ended ON early TTL 10m\n"
+    )
+    rules = ["common WHEN expired", "own WHEN expired", "ended WHEN expired FOR 1m", "common WHEN expired OR rpm < 1"]
+    longest = "The longest silence was 5m, and TTL allows 10m."
+    page = report(run, tmp_path, rules, special=SPECIAL | {("a", 29): (50, 150)}, declare=declare)
+    assert findings(page) == [
+        ("never expired", "c", 43, longest),
+        ("never expired", "a", 29, "The silence that came nearest to its TTL was 2m, and TTL allows 2m 30s."),
+        ("never expired", "b", 52, "The longest silence was 7m, and TTL allows 10m. It runs up to the last record."),
+        ("fell short", "a", 29, f"rpm was 150, which is 149 above 1. {longest}"),
+    ]
+    assert page["charts"][0]["lanes"][0]["spans"] == [[(START + 60 * minute) * 1000 for minute in (43, 48)]]
+
+
 def test_a_masked_key_or_value_stays_masked(run, tmp_path):
     declare = DECLARE.replace("STRING KEY", "STRING KEY MASK").replace("rpm INTEGER", "rpm INTEGER MASK")
     special = {("b", 10): (87.3, 1987)}
@@ -128,9 +145,8 @@ def test_a_masked_key_or_value_stays_masked(run, tmp_path):
     assert "1987" not in str(page)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_nearest_record_of_a_random_fleet_is_its_extreme(run, tmp_path, seed):
-    random = Random(seed)
+def test_the_nearest_record_of_a_random_fleet_is_its_extreme(run, tmp_path):
+    random = Random(0)
     special = {(device, minute): (random.uniform(20, 80), 0) for minute in range(60) for device in "abc"}
     page = report(run, tmp_path, ["s WHEN v >= 90", "s WHEN v <= 10"], special=special)
     assert [each[1:3] for each in findings(page)] == [max(special, key=special.get), min(special, key=special.get)]

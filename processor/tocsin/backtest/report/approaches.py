@@ -9,11 +9,14 @@ from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.history import History, Period, QuietSummary, Trial
 from tocsin.backtest.probes import Watch, Watches, Witness
 from tocsin.backtest.report.gaps import Part, gap_of, parts_of
+from tocsin.backtest.report.silences import Silence, Silences
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules.firing import RuleState
 from tocsin.language.model.expressions import Expression, FunctionCall, Op, Operation, constant
 from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import Index
 from tocsin.language.model.rules import Rule
+from tocsin.language.wording import bare
 from tocsin.plugin import Type
 
 _MOST_PARTS = 16
@@ -42,6 +45,8 @@ class Approach:
     """This ends the longest time for which the condition held. Its distance is minus that time."""
     standing: Sighting | None = None
     """This came in an episode that was open already."""
+    silence: Silence | None = None
+    """If the rule tests `expired`, this is the silence that came nearest to its TTL."""
     truths: int = 0
     """This has two bits for each part, for whether it was ever false and ever true."""
 
@@ -56,10 +61,19 @@ class Approach:
         self.truths |= other.truths
         self.nearest, self.longest = _least(self.nearest, other.nearest), _least(self.longest, other.longest)
         self.standing = _least(self.standing, other.standing)
+        self.silence = min(filter(None, [self.silence, other.silence]), default=None)
 
 
 def followed_parts(rule: Rule) -> list[Part]:
     return parts_of(rule.condition)[:_MOST_PARTS]
+
+
+def expiry_part(rule: Rule) -> int | None:
+    """Returns the number of the part that is the `expired` of the rule's index, if it has one."""
+    if not isinstance(index := rule.stream.standing, Index) or (index.ttl is None and index.ttl_column is None):
+        return None
+    expired = index.columns[-1].value.fingerprint
+    return next((n for n, part in enumerate(followed_parts(rule)) if bare(part.test).fingerprint == expired), None)
 
 
 def find_approaches(history: History, trial: Trial, rules: Sequence[Rule]) -> list[Approach]:
@@ -75,13 +89,18 @@ class _Finder:
 
     def __init__(self, plan: Plan, rules: Sequence[Rule], period: Period, last: int) -> None:
         self._followers, self._last = {rule: _Follower(plan, rule, period) for rule in rules}, last
-        self._watches = Watches([follower.watch for follower in self._followers.values()])
+        self._silences = {rule: Silences(plan, rule, period) for rule in rules if expiry_part(rule) is not None}
+        watchers: list[_Follower | Silences] = [*self._followers.values(), *self._silences.values()]
+        self._watchers = {watcher.watch: watcher for watcher in watchers}
+        self._watches = Watches(list(self._watchers))
         self.plan = self._watches.added_to(plan)
 
     def attach(self, engine: Engine) -> None:
-        self._watches.attach(engine, lambda watch, state: self._followers[watch.rule].witness(state))
+        self._watches.attach(engine, lambda watch, state: self._watchers[watch].witness(state))
 
     def findings(self) -> list[Approach]:
+        for rule, silences in self._silences.items():
+            self._followers[rule].approach.absorb(Approach(silence=silences.finish(self._last)))
         return [follower.finish(self._last) for follower in self._followers.values()]
 
     def absorb(self, findings: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.history import QuietSummary
 from tocsin.backtest.report.charts import Charts, lane, shorten
-from tocsin.backtest.report.near_misses import NearMiss, near_misses
+from tocsin.backtest.report.near_misses import NOT_EXPIRED, NearMiss, near_misses
 from tocsin.backtest.report.selection import ChartSpec, time_ranges
 from tocsin.backtest.report.sweep import Sweep
 from tocsin.backtest.wording import counted, spell_key
@@ -65,4 +65,5 @@ def _caption(chart: dict[str, Any], miss: NearMiss) -> None:
     if miss.is_nearest:
         chart |= {"time": format_time(start), "focus": start / MILLISECOND}
     if start < end:
-        chart["lanes"].insert(0, lane("near", "held", [miss.held], *miss.around))
+        name = "silence" if miss.outcome == NOT_EXPIRED else "held"
+        chart["lanes"].insert(0, lane("near", name, [miss.held], *miss.around))

@@ -8,8 +8,9 @@ from typing import Any
 from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.tally import Episode
 from tocsin.backtest.lookback import lookbacks
-from tocsin.backtest.report.approaches import Approach, Sighting, find_approaches, followed_parts
+from tocsin.backtest.report.approaches import Approach, Sighting, expiry_part, find_approaches, followed_parts
 from tocsin.backtest.report.gaps import FAR, Part, blamed
+from tocsin.backtest.report.silences import Silence
 from tocsin.backtest.wording import spell_span
 from tocsin.language.conditions import constant_number
 from tocsin.language.model.rules import Rule
@@ -18,7 +19,7 @@ from tocsin.plugin import MILLISECOND, format_duration
 
 _MOST_RULES, _MOST_JUDGEMENTS = 200, 200_000_000
 _MOST_PARTS_TOLD, _RECORDS_AROUND = 3, 200
-_ALWAYS_NULL, _NEVER_TRUE = "always NULL", "never true"
+_ALWAYS_NULL, _NEVER_TRUE, NOT_EXPIRED = "always NULL", "never true", "never expired"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class NearMiss:
     text: str
     key: dict[str, Any] | None = None
     held: Episode = (0, 0)
-    """This is the time of the nearest record, or the stretch for which the condition held."""
+    """This is the time of the nearest record, the stretch for which the condition held, or the silence."""
     around: Episode = (0, 0)
     """This is the range of time to draw."""
 
@@ -58,6 +59,7 @@ def near_misses(backtest: Backtest, records: int) -> tuple[list[NearMiss], int]:
             misses.append(NearMiss(label, rule, outcome, text))
             continue
         start = seen.time + int(seen.distance) if seen is approach.longest else seen.time
+        start = seen.start if isinstance(seen, Silence) else start
         if seen is approach.longest and rule.hold and seen.time >= extent.last:
             text += " That stretch runs up to the last record."
         spacing = (seen.time - extent.first) / seen.index if seen.index > 0 else 0
@@ -72,7 +74,7 @@ def near_misses(backtest: Backtest, records: int) -> tuple[list[NearMiss], int]:
     return misses, len(silent) - len(labels)
 
 
-def _tell(rule: Rule, approach: Approach, words: Wording) -> tuple[str, str, Sighting | None]:
+def _tell(rule: Rule, approach: Approach, words: Wording) -> tuple[str, str, Sighting | Silence | None]:
     """Returns the outcome, a sentence about it, and the record to draw."""
     if approach.standing:
         return "already open", "An episode had opened before the start, and was still open.", approach.standing
@@ -91,6 +93,9 @@ def _tell(rule: Rule, approach: Approach, words: Wording) -> tuple[str, str, Sig
     parts = followed_parts(rule)
     nulls = [part for n, part in enumerate(parts) if approach.was_null(n)]
     remarks = [f"{words(part.test)} was NULL on every record." for part in nulls[:_MOST_PARTS_TOLD]]
+    expiry = expiry_part(rule)
+    silence = None if expiry is None or approach.was_true(expiry) else approach.silence
+    remarks += [_tell_silence(silence)] if silence else []
     if nearest.distance < FAR:
         failed = blamed(
             rule.condition, [None if held else FAR if gap is None else gap for held, gap, *_ in nearest.parts]
@@ -99,10 +104,19 @@ def _tell(rule: Rule, approach: Approach, words: Wording) -> tuple[str, str, Sig
         told = [_shortfall(parts[n], nearest.parts[n][2:], words) for n in measured[:_MOST_PARTS_TOLD]]
         told += [f"{len(measured) - len(told)} more of its tests failed."] if measured[len(told) :] else []
         return "fell short", " ".join([*told, *remarks]) or "This record came nearest.", nearest
-    never = [part for n, part in enumerate(parts) if not approach.was_true(n) and part not in nulls]
+    told_already = [*nulls, *(part for n, part in enumerate(parts) if silence and n == expiry)]
+    never = [part for n, part in enumerate(parts) if not approach.was_true(n) and part not in told_already]
     remarks += [f"{words(part.test)} was never true." for part in never[:_MOST_PARTS_TOLD]]
     text = " ".join(remarks) or "The parts of the condition were never true together."
+    if silence:
+        return NOT_EXPIRED, text, silence
     return _ALWAYS_NULL if nulls else _NEVER_TRUE, text, nearest
+
+
+def _tell_silence(silence: Silence) -> str:
+    longest = "longest silence" if silence.has_common_ttl else "silence that came nearest to its TTL"
+    ongoing = " It runs up to the last record." if silence.is_ongoing else ""
+    return f"The {longest} was {spell_span(silence.length)}, and TTL allows {spell_span(silence.ttl)}.{ongoing}"
 
 
 def _shortfall(part: Part, values: Sequence[float], words: Wording) -> str:
