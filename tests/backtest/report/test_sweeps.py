@@ -1,5 +1,7 @@
 """The reports of sweeps and comparisons. Each expected figure is worked out from SPIKES."""
 
+import re
+
 import pytest
 
 from tests.support.command import write
@@ -129,6 +131,34 @@ def test_a_plan_that_compares_something_else_has_a_panel_of_its_own(report, tmp_
     page = content(report("--against=old.rql"))
     panels = page["charts"][page["opens_on"]]["panels"]
     assert [[limit["value"] for limit in panel["limits"]] for panel in panels] == [[80], [440]]
+
+
+def test_a_rule_that_only_the_other_plan_has_is_drawn_from_that_plan(report, tmp_path):
+    write(tmp_path, old_rql=PLAN + "RULE odd ON s WHEN NOT v < 95 DO ALERT 'log'")
+    page = content(report("--against=old.rql"))
+    (link,) = next(each for each in page["tables"] if each["title"] == "Changes")["links"]
+    chart = page["charts"][link]
+    assert (chart["kind"], chart["rule"], chart["key"]) == ("removed", "odd", "device=a")
+    assert chart["finding"].startswith("Only the other plan has this rule")
+    (panel,) = chart["panels"]
+    assert [limit["label"] for limit in panel["limits"]] == ["WHEN NOT (v < 95)"]
+    assert max(panel["lines"][0]["points"][1::2]) == 100
+
+
+def test_a_plan_from_before_a_mask_gives_no_key_away_and_matches(report, tmp_path):
+    masked = PLAN.replace("STRING KEY", "STRING KEY MASK")
+    write(tmp_path, plan_rql=masked, old_rql=PLAN + "RULE odd ON s WHEN v > 95 DO ALERT 'log'")
+    path = report("--against=old.rql", "--incidents=incidents.csv")
+    page = content(path)
+    assert page["cards"][-1] == {"name": "changes", "value": "1", "detail": "1 removed"}
+    assert "device=masked-" in path.read_text()
+    assert not re.search("device=[abc]", path.read_text())
+    assert "since this plan masks more" in page["drawn"]
+    totals = page["totals"]
+    assert [row[totals["header"].index("caught")] for row in totals["rows"] if row[0] == "hot"] == ["1", "1"]
+
+    write(tmp_path, plan_rql=PLAN, old_rql=masked)
+    assert any("only the other plan masks device" in note for note in content(report("--against=old.rql"))["notes"])
 
 
 def test_topics_give_the_sweep_and_the_near_miss_that_a_file_gives(app, report):

@@ -55,6 +55,16 @@ class Candidate:
     def __post_init__(self) -> None:
         self.tally = self.whole = Tally(self.trial.plan)
 
+    @cached_property
+    def masked_names(self) -> set[str]:
+        """Returns the names of the declared fields, and of the rules' keys, that the plan masks."""
+        plan = self.trial.plan
+        return self.masked_keys | {name for source in plan.declared for name in source.masked_names}
+
+    @cached_property
+    def masked_keys(self) -> set[str]:
+        return {name for rule in self.trial.plan.rules for name in rule.stream.masked_keys}
+
     def count(self, firing: Firing, rule: str, period: Period) -> None:
         """Takes a firing of any time. An episode that starts in the period has its end, even if that comes later."""
         self.whole.add(firing, rule)
@@ -96,6 +106,11 @@ class Backtest:
         """Returns the candidates that get rows of figures."""
         return [*(self.variants or [self.main]), *([self.baseline] if self.baseline else [])]
 
+    @cached_property
+    def may_draw_baseline(self) -> bool:
+        """Tells whether there is a baseline whose values give away nothing that the main plan masks."""
+        return self.baseline is not None and self.main.masked_names <= self.baseline.masked_names
+
     def run(
         self, summary: Summary, out: Path | None = None, tallies: bool = True, keeper: Keeper | None = None
     ) -> Iterator[list[Firing]]:
@@ -118,7 +133,8 @@ class Backtest:
                     if fired.effects and (pages := self.pages.get(candidate)):
                         pages.add(fired, rule)
                     if tallies and fired.listed:
-                        candidate.count(fired.firing, rule, self.history.period)
+                        firing = self._as_shown(fired.firing) if candidate is self.baseline else fired.firing
+                        candidate.count(firing, rule, self.history.period)
 
             keep_bad = keepers.add_dead_letter if keepers.all else None
             for number, outputs in self.history.replay(trials, summary, keep_bad, count):
@@ -127,8 +143,23 @@ class Backtest:
                 if number == 0 and outputs.firings:
                     yield [fired.firing for fired in outputs.firings]
         self._finish_pages(summary)
+        if self.baseline and (names := self.baseline.masked_keys & self._shown_keys()):
+            self.history.note(
+                f"only the other plan masks {min(names)}, so its firings match neither this plan's nor any incident: "
+                "take MASK out of it for the comparison"
+            )
         if self.incidents is not None:
             self.incidents = self._in_reach(self.incidents.all, sought)
+
+    def _as_shown(self, firing: Firing) -> Firing:
+        """Masks the key of a baseline's firing as the main plan would. It then matches, and gives nothing away."""
+        masked, pseudonym = self.main.masked_names, self.main.trial.plan.masker.pseudonym
+        if masked.isdisjoint(firing.key):
+            return firing
+        return replace(firing, key={n: pseudonym(v) if n in masked else v for n, v in firing.key.items()})
+
+    def _shown_keys(self) -> set[str]:
+        return {name for rule in self.main.trial.plan.rules for name in rule.stream.keys} - self.main.masked_keys
 
     @cached_property
     def changes(self) -> list[Change]:

@@ -14,7 +14,6 @@ from tocsin.backtest.report.panels import panels_of
 from tocsin.backtest.report.selection import ChartSpec, spec_of_change
 from tocsin.backtest.report.traces import Trace, Tracer
 from tocsin.backtest.wording import counted, spell_key, spell_span
-from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
 from tocsin.language.wording import Wording
 from tocsin.plugin import MILLISECOND, Firing, format_time, show
@@ -30,8 +29,8 @@ class Charts:
     def __init__(self, backtest: Backtest, specs: Sequence[ChartSpec], ranges: Sequence[Episode], first: int) -> None:
         """The page opens on the chart at `first`, which gets the most detail to zoom in on."""
         self._backtest, self._specs, self.firings = backtest, specs, DrawnFirings(specs)
-        self._own = _Side(backtest.main, backtest.main, specs)
-        self._other = backtest.baseline and _Side(backtest.baseline, backtest.main, specs)
+        self._own = _Side(backtest.main, specs)
+        self._other = backtest.baseline and _Side(backtest.baseline, specs if backtest.may_draw_baseline else ())
         sides = [side for side in (self._own, self._other) if side]
         widths = [_WIDER_IN_WHOLE if spec.kind == "whole" else 1 for spec in specs]
         widths[first : first + 1] = [_WIDER_IN_FIRST] * bool(specs)
@@ -54,13 +53,17 @@ class Charts:
         ]
 
     def _values(self, spec: ChartSpec) -> dict[str, Any]:
-        own, other, trace = self._own, self._other, self._own.traces[spec]
+        own, other = self._own, self._other
+        lead = own if spec in own.traces or not other else other
+        trace = lead.traces[spec]
         times = trace.start, trace.end
         lanes = [lane("firing", "firing", own.episodes(spec), *times)]
         lanes += [lane("baseline", OTHER, other.episodes(spec), *times)] if other else []
         chart = {"start": trace.start / MILLISECOND, "end": trace.end / MILLISECOND, **trace.thinning()}
-        chart |= {"text": own.text(spec), "panels": own.panels(spec), "details": details(self.firings.get(spec))}
-        if other and spec in other.traces:
+        chart |= {"text": lead.text(spec), "panels": lead.panels(spec), "details": details(self.firings.get(spec))}
+        if lead is other:
+            chart["finding"] = "Only the other plan has this rule under this key, so the chart has that plan's values."
+        elif other and spec in other.traces:
             chart["panels"] = with_other_plan(own.panels(spec), other.panels(spec))
             chart["thinned"] = chart["thinned"] or other.traces[spec].thinning()["thinned"]
             chart["other_text"] = other.text(spec) != own.text(spec) and f"{OTHER}: {other.text(spec)}"
@@ -70,21 +73,23 @@ class Charts:
 class _Side:
     """A side is one plan's part in the charts. It has those of the specs' rules that it has under the same key."""
 
-    def __init__(self, candidate: Candidate, main: Candidate, specs: Sequence[ChartSpec]) -> None:
+    def __init__(self, candidate: Candidate, specs: Sequence[ChartSpec]) -> None:
         self._candidate, self._plan = candidate, candidate.trial.plan
         self.tracer, self.traces = Tracer(candidate.trial), dict[ChartSpec, Trace]()
+        self._specs: set[ChartSpec] = set()
         self._rules: dict[str, Rule] = {}
-        # The other plan's lines must not give away what the main plan masks.
-        for spec in specs if _masked(main.trial.plan) <= _masked(self._plan) else ():
+        for spec in specs:
             if (rule := candidate.tally.rules.get(spec.label)) and list(rule.stream.keys) == list(spec.key):
+                self._specs.add(spec)
                 self._rules[spec.label] = rule
         self._panels = {label: panels_of(self._plan, rule) for label, rule in self._rules.items()}
 
     def line_count(self, spec: ChartSpec) -> int:
-        return sum(len(panel.lines) for panel in self._panels.get(spec.label, ()))
+        return sum(len(panel.lines) for panel in self._panels[spec.label]) if spec in self._specs else 0
 
     def trace(self, spec: ChartSpec, trace: Trace) -> None:
-        if rule := self._rules.get(spec.label):
+        if spec in self._specs:
+            rule = self._rules[spec.label]
             self.tracer.add_lines(rule, self._panels[spec.label])
             with suppress(ValueError):  # The other plan's key may be of a type that has no such value.
                 self.tracer.add_trace(rule, spec.values, trace)
@@ -107,10 +112,6 @@ class _Side:
             place = rule.stream.name, rule.name, watched_key(self._plan.masker, rule.stream, spec.values)
             return [(start, self.tracer.ends.get((*place, start), end)) for start, end in found]
         return found
-
-
-def _masked(plan: Plan) -> set[str]:
-    return {name for source in plan.declared for name in source.masked_names}
 
 
 def episodes_of(candidate: Candidate, label: str, key: KeyValues) -> list[Episode]:
@@ -160,7 +161,7 @@ def spans(episodes: Iterable[Episode], start: int, end: int, gap: float | None =
 
 def _caption(backtest: Backtest, spec: ChartSpec, change: Change | None) -> dict[str, Any]:
     start, end = spec.episode
-    track = backtest.main.tally.tracks[spec.label].get(spec.values)
+    track = backtest.main.tally.tracks.get(spec.label, {}).get(spec.values)
     badges, about = [], spell_episode(spec.episode) if has_ends(spec.rule) and end > start else ""
     if spec.kind == "whole":
         about, change = counted(len(track.starts) if track else 0, "firing"), None

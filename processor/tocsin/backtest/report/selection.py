@@ -60,12 +60,14 @@ def choose_charts(backtest: Backtest) -> list[ChartSpec]:
     """Returns some specs, for which each rule in turn offers its next most telling one."""
     tally = backtest.main.tally
     labels = sorted(tally.rules, key=tally.count, reverse=True) if backtest.history.extent else []
-    room = min(max(USUAL_CHARTS, 2 * len(labels)), MOST_CHARTS)
     chosen: dict[object, ChartSpec] = {}
     changes: dict[str, list[Change]] = defaultdict(list)
     for change in backtest.changes:
         changes[change.rule].append(change)
-    for spec in _in_turn([_specs_of(backtest, label, changes[label]) for label in labels]):
+    offers = [_specs_of(backtest, label, changes[label]) for label in labels]
+    offers += [_change_specs(backtest, own) for label, own in changes.items() if label not in tally.rules]
+    room = min(max(USUAL_CHARTS, 2 * len(offers)), MOST_CHARTS)
+    for spec in _in_turn(offers):
         chosen.setdefault(spec.place, spec)
         if len(chosen) == room:
             break
@@ -88,14 +90,17 @@ def left_out(backtest: Backtest, specs: Sequence[ChartSpec]) -> str:
         return ""
     undrawn = {label for label in tally.rules if tally.tracks[label]} - {spec.label for spec in specs}
     rules = f" There is none for {counted(len(undrawn), 'rule')} that fired." if undrawn else ""
+    if kinds["removed"] < shares["removed firing"][1] and not backtest.may_draw_baseline:
+        rules += " The other plan's values are not drawn, since this plan masks more."
     narrower = f"a narrower {argument('--from')} and {argument('--to')}"
     return f"There are charts of {', '.join(parts)}.{rules} For any other, use {narrower}, or tocsin explain."
 
 
 def spec_of_change(backtest: Backtest, change: Change) -> ChartSpec | None:
-    """Returns None if the main plan has no such rule, or has it under another key."""
-    rule = backtest.main.tally.rules.get(change.rule)
-    if rule is None or list(change.key) != list(rule.stream.keys):
+    """Takes the other plan's rule if the main plan has none under that key. Returns None if neither may be drawn."""
+    plans = [backtest.main, *([backtest.baseline] if backtest.baseline and backtest.may_draw_baseline else [])]
+    rules = filter(None, (each.tally.rules.get(change.rule) for each in plans))
+    if not (rule := next((rule for rule in rules if list(rule.stream.keys) == list(change.key)), None)):
         return None
     kind: Kind = "firing" if change.now else "removed"
     return ChartSpec(kind, change.rule, rule, change.key, change.episode, repeat=change.repeat)
@@ -112,6 +117,7 @@ def spec_of_catch(backtest: Backtest, incident: Incident, catch: Catch) -> Chart
 def time_ranges(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[Episode]:
     """Returns each chart's range of time, with enough on either side to show how the episode came about."""
     history, lookback = backtest.history, lookbacks(backtest.main.trial.plan, 0)
+    lookback |= lookbacks(backtest.baseline.trial.plan, 0) if backtest.baseline else {}
     found = []
     for spec in specs:
         extent = history.extent if spec.episode[0] in history.period else history.seen
@@ -136,8 +142,12 @@ def _specs_of(backtest: Backtest, label: str, changes: Sequence[Change]) -> Iter
     noisiest = nlargest(_KEYS_IN_WHOLE, tracks, key=lambda track: len(track.starts))
     keys = [track.key for track in noisiest] or ([] if rule.stream.keys else [{}])
     wholes = [ChartSpec("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
-    changed = filter(None, (spec_of_change(backtest, change) for change in _spread(changes)))
+    changed = _change_specs(backtest, changes)
     return _in_turn([iter(wholes), _firings_of(label, rule, tracks), _incident_specs(backtest, label), changed])
+
+
+def _change_specs(backtest: Backtest, changes: Sequence[Change]) -> Iterator[ChartSpec]:
+    return filter(None, (spec_of_change(backtest, change) for change in _spread(changes)))
 
 
 def _firings_of(label: str, rule: Rule, tracks: Sequence[Track]) -> Iterator[ChartSpec]:
