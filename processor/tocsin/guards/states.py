@@ -14,6 +14,7 @@ from tocsin.plugin import Type
 from tocsin.schemas.function_states import pack_state, unpack_state
 
 MOST_STATE_BYTES = 256 * 1024
+_COLLECTIONS = frozenset({list, dict})
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +33,8 @@ class StatefulCode:
         try:
             version, state = unpack_state(packed) if packed else (None, {})
             state = state if version == self.version else {}
-            result = model_result(self.code(state, *values), self.type)
+            own = [value.copy() if type(value) in _COLLECTIONS else value for value in values]  # It may change them.
+            result = model_result(self.code(state, *own), self.type)
             if len(changed := pack_state(self.version, state)) > MOST_STATE_BYTES:
                 raise WrongValue(len(changed), f"a state of at most {MOST_STATE_BYTES:,} bytes")
         except BaseException as error:

@@ -1,6 +1,9 @@
 """A stateful function's state is its key's and its use's, and lasts as a window's does."""
 
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from http import HTTPStatus
 from itertools import accumulate
 
 import numpy as np
@@ -82,14 +85,19 @@ def test_a_quiet_key_is_judged_by_its_last_result_and_takes_no_further_call():
 def test_the_kinds_of_state_come_back_as_they_were():
     def kept():
         plain = {"text": "é", "bytes": b"\0", "none": None, 7: [1, {"deep": {1.5}}], "seen": {("a", 1), ("b", 2)}}
-        return plain | {"last": deque([1, 2], maxlen=2)}
+        dicts = [Counter("aab"), OrderedDict(b=1, a=2), defaultdict(list, a=[(1,)]), {(1, 2): 3, np.int64(4): 5}]
+        times = [datetime(2025, 3, 1, 2, tzinfo=UTC), datetime(2025, 3, 1), date(2025, 3, 1), timedelta(-1, 2, 3)]
+        scalars = [np.float32(0.1), np.float64("nan"), np.bool_(True), np.str_(""), np.datetime64(5, "ns"), np.array(1)]
+        others = [(1, [2, (3,)]), frozenset([1]), Decimal("1.50"), 1j, bytearray(b"a"), -0.0, True, 2**64 - 1]
+        return plain | {"last": deque([(1, 2)], maxlen=2), "typed": [dicts, times, scalars, others]}
 
     def keep(state, value, _):
         if not state:
             state |= kept() | {"weights": np.eye(2, dtype="float32"), "number": np.int64(3)}
             return 0
         state["weights"][0, 1] += 1
-        assert {name: state[name] for name in kept()} == kept()
+        assert repr(state["typed"]) == repr(kept()["typed"])
+        assert all(state[name] == value for name, value in kept().items() if name != "typed")
         assert (state["last"].maxlen, state["weights"].dtype, state["number"]) == (2, "float32", 3)
         return state["weights"].sum()
 
@@ -97,7 +105,12 @@ def test_the_kinds_of_state_come_back_as_they_were():
 
 
 @pytest.mark.parametrize(
-    "bad", [object(), np.array([object()]), bytes(256 * 1024), 2**64], ids=lambda v: type(v).__name__
+    "bad",
+    [
+        *(object(), np.array([object()]), bytes(256 * 1024), 2**64),
+        *(namedtuple("Point", "x")(1), HTTPStatus.OK, defaultdict(lambda: 1), np.ma.masked_equal([1], 1)),
+    ],
+    ids=lambda v: type(v).__name__,
 )
 def test_a_state_that_cannot_be_saved_is_a_failure(bad):
     def keep(state, value, _):
@@ -116,6 +129,12 @@ def test_large_states_are_spread_over_blocks():
 def test_commits_change_nothing():
     values = [n % 7 for n in range(60)]
     assert driver_of().feed(readings(values), batch=7, commit=True).column("d", "t") == list(accumulate(values))
+
+
+def test_it_may_change_a_list_that_it_is_given():
+    plan = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE[] STREAM s TOPIC 't' TIME ts "
+    driver = driver_of(plan + "SELECT total(v, 1) AS t, v STREAM d FROM s", code=lambda _, items, __: items.pop())
+    assert driver.feed([("a", 0, [1.0, 2.0])]).streams["d"] == [("a", {"t": 2, "v": [1, 2]})]
 
 
 def test_it_takes_no_width():
