@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import faust
 import pytest
 
+from tests.runner.test_models import FUNCTIONS
 from tests.support.command import clean_environment, objects, write
 from tests.support.counting import Counting
 from tests.support.waiting import PATIENCE, wait_for
@@ -190,6 +191,20 @@ def test_a_worker_stands_by_for_a_later_plan_which_may_shuffle(app, kafka, hook,
     wait_for(lambda: len(host.heard) == 20, "both rules' firings")
     assert sorted(firing["rule"] for firing in host.heard.values()) == ["new"] * 10 + ["old"] * 10
     assert outdated.log().count("running partitions") == 1
+
+
+@pytest.mark.long
+def test_the_settings_name_a_file_of_functions(app, host):
+    settings = (app.folder / "host.toml").read_text()
+    write(app.folder, my_py=FUNCTIONS, host_toml='plugins = ["my.py"]' + settings)
+    app.plan(SOURCE + "RULE high ON s WHEN total(double(v), 1) > 11 DO ALERT 'hook'", partitions=1)
+    app.send(("a", {"v": v}) for v in (1, 2, 3))
+    worker = host.start()
+    wait_for(lambda: host.heard, "the firing")
+    app.command("rules", "install", "RULE stored ON s WHEN double(v) = 8 DO ALERT 'hook'", "--plugin", "my.py")
+    app.send([("a", {"v": 4})])
+    wait_for(lambda: len(host.heard) == 2 or worker.poll(), "the stored rule's firing")
+    assert [(firing["rule"], firing["record"]["v"]) for firing in host.heard.values()] == [("high", 3), ("stored", 4)]
 
 
 def test_a_plan_of_files_is_refused(tmp_path):

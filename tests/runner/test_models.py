@@ -5,6 +5,7 @@ import zlib
 import pytest
 
 from tests.support.command import write
+from tests.support.serving import Server
 from tests.support.waiting import wait_for
 
 FUNCTIONS = """
@@ -109,3 +110,43 @@ def test_a_model_that_has_used_openmp_works_in_forked_workers(app, monkeypatch):
     send(app, 3)
     app.run_to_end("--workers", "2", *PLUGIN)
     assert totals(app) == {key: [6] for key in KEYS}
+
+
+SLOW = """
+import time
+from tocsin.plugin import batch
+
+@batch
+def slow(v):
+    time.sleep(0.005 * len(v))
+    return v
+"""
+
+
+@pytest.mark.long
+def test_alerts_go_out_while_a_slow_model_works_through_a_backlog(app, kafka, hook):
+    """The backlog takes 100 s, and each batch longer than a lease."""
+    write(app.folder, my_py=SLOW)
+    app.settings["kafka"]["session.timeout.ms"] = 3000
+    plan = "DECLARE k STRING KEY, v BIGINT STREAM s TOPIC '$APP.in' RULE r ON s WHEN slow(v) = 2000 DO ALERT 'hook'"
+    app.plan(plan, partitions=1)
+    app.send(("a", {"v": v}) for v in range(20_000))
+    worker = app.start(*PLUGIN)
+    wait_for(lambda: hook.accepted, "the alert")
+    assert kafka.lag(app.name, app.input) > 10_000
+    assert worker.log.count("running partitions") == 1
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("planned")
+def test_the_server_queries_tries_and_explains_with_the_file(app):
+    app.plan(PLAN + "INDEX latest ON d TTL NONE")
+    for value in (1, 2, 3):
+        send(app, value)
+    app.run_to_end(*PLUGIN)
+    server = Server(app, *PLUGIN).ready()
+    assert server.rows("SELECT double(t) AS twice FROM latest WHERE k = 'a'") == [(24,)]
+    rule = "RULE tried ON s WHEN double(total(v, 1)) = 6 DO ALERT 'hook'"
+    assert server.http.post("/api/rules/dry-run", json={"text": rule}).json()["firings"] == len(KEYS)
+    told = server.http.post("/api/explain", json={"rule": "high", "key": {"k": "a"}}).raise_for_status().json()
+    assert (told["exact"], told["when"][0]["values"]) == (True, {"t": 12})

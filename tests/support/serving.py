@@ -15,8 +15,8 @@ from tests.support.waiting import PATIENCE, wait_for
 
 
 class Server:
-    def __init__(self, app):
-        self.process = app.spawn("serve", "--listen", "0")
+    def __init__(self, app, *options):
+        self.process = app.spawn("serve", "--listen", "0", *options)
         self.process.await_log("the console is at")
         self.port = int(re.search(r"the console is at http://127.0.0.1:(\d+)", self.process.log)[1])
         self.url = f"http://127.0.0.1:{self.port}"

@@ -117,12 +117,13 @@ class Commits:
         """Begins a commit if one is due, and finishes one that has ended. The loop calls it after each read.
 
         Under a backlog it returns at once, and else it waits a moment for Kafka. It blocks only if the next commit is
-        overdue already.
+        overdue already, or would be after one more batch. A slow batch would otherwise outlast the commit's lease, and
+        nothing would be delivered for as long as the backlog lasts.
         """
         if not self.under_way and self.policy.is_due(self._clock.monotonic(), self._pending(inputs, finish_line)):
             self._begin()
         if commit := self.under_way:
-            overdue = is_overdue(self._clock.monotonic() - commit.began, self._weight)
+            overdue = is_overdue(self._clock.monotonic() - commit.began + inputs.batch_seconds, self._weight)
             if overdue or self._clock.wait_for(commit.ends, 0 if inputs.busy else _SECONDS_FOR_A_QUICK_COMMIT):
                 self.finish()
 

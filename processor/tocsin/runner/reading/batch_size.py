@@ -1,16 +1,23 @@
-"""Decides how many records a worker fetches at once."""
+"""Decides how many records a worker fetches at once.
+
+A model may take a microsecond for each row or a second, so a plan with batch functions goes by their measured pace.
+"""
 
 USUAL = 4000
 """Smaller batches cost more calls, and larger ones no longer fit the processor's cache."""
-LARGEST = 8 * USUAL
-_QUICK_SECONDS, _SLOW_SECONDS = 0.25, 1.0
+FIRST, SMALLEST, LARGEST = 64, 16, 8 * USUAL
+"""These are for a plan with batch functions. Its first batch is small, since their pace is not yet known."""
+_MOST_GROWTH = 8
+_SECONDS_FOR_A_LARGE_BATCH, _SECONDS_FOR_ANY_BATCH = 1.0, 5.0
+"""The loop neither commits nor polls its group during a batch. The second limit leaves room for calls that are slow
+however few rows they have.
+"""
 
 
-def next_size(size: int, seconds: float, calls_batches: bool) -> int:
-    """Returns the next batch's size, after a full one has taken that long.
-
-    Each call of a model takes milliseconds, so a plan with batch functions gets larger batches while commits can wait.
-    """
-    if calls_batches and seconds < _QUICK_SECONDS:
-        return min(2 * size, LARGEST)
-    return max(size // 2, USUAL) if seconds > _SLOW_SECONDS else size
+def next_size(size: int, records: int, seconds: float) -> int:
+    """Returns the next size for a plan with batch functions, after a fetch of `size` gave records that took so long."""
+    if records < size and seconds < _SECONDS_FOR_ANY_BATCH:
+        return size  # The input is caught up, and a few records say little about the pace of many.
+    pace = records / max(seconds, 1e-6)
+    fitting = max(pace * _SECONDS_FOR_A_LARGE_BATCH, min(pace * _SECONDS_FOR_ANY_BATCH, USUAL))
+    return max(min(int(fitting), _MOST_GROWTH * size, LARGEST), SMALLEST)

@@ -46,7 +46,9 @@ class Inputs:
         self._consumer = app.cluster.reader(app.names.app, app.topics.inputs, auto_offset_reset="error")
         self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
         self._with_ids = any(decoder.is_framed for decoder in app.codecs.decoders)
-        self._size, self._short_batch = batch_size.USUAL, True
+        self._size_for_models, self._short_batch = batch_size.FIRST, True
+        self.batch_seconds = 0.0
+        """How long the partitions took to judge the last batch."""
         self._paused: set[PartitionId] = set()
         self._reported: dict[PartitionId, int] = {}
         """Where each partition stood when Kafka last said that it lacks an offset."""
@@ -83,14 +85,17 @@ class Inputs:
         return waiting
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
+        has_models = any(partition.engine.plan.calls_batches for partition in partitions.values())
+        size, records = self._size_for_models if has_models else batch_size.USUAL, 0
         if not self._held:
-            self._held.extend(self._consumer.fetch_runs(self._size, timeout, self._with_headers, self._with_ids))
+            self._held.extend(self._consumer.fetch_runs(size, timeout, self._with_headers, self._with_ids))
             self._short_batch = not self._consumer.is_behind
         self._rules.look(before_a_batch=bool(self._held) or any(p.is_warming for p in partitions.values()))
         tables.follow(partitions)
         now, began = self._clock.wall(), self._clock.monotonic()
         while self._held:
             run = self._held.popleft()
+            records += len(run) if isinstance(run, Messages) else 1
             if isinstance(run, Messages):
                 topic, number = run.tp
                 if not self._app.can_decode(topic, run):
@@ -101,9 +106,9 @@ class Inputs:
                 partitions[number].take(topic, run, now)
             else:
                 self._handle(run, partitions)
-        if not self._short_batch:
-            calls_batches = any(partition.engine.plan.calls_batches for partition in partitions.values())
-            self._size = batch_size.next_size(self._size, self._clock.monotonic() - began, calls_batches)
+        self.batch_seconds = self._clock.monotonic() - began
+        if has_models:
+            self._size_for_models = batch_size.next_size(size, records, self.batch_seconds)
 
     def _unread(self, partition: Partition) -> list[str]:
         ends = self._cluster.ends((topic, partition.number) for topic in partition.offsets)
