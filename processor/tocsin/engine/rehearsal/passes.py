@@ -16,7 +16,7 @@ from tocsin.engine.program.program import Chain, Program, Value
 from tocsin.engine.program.steps import execute, step
 from tocsin.engine.program.values import BARE, NULL_WORD, TRUTH, Register
 from tocsin.engine.rehearsal.scratch import ScratchTable
-from tocsin.engine.state.key_index import Cursor, KeyIndex, Part, record_at, release_all
+from tocsin.engine.state.key_index import Cursor, Part, record_at, release_all
 from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.engine.tables.operator import look_up
 from tocsin.engine.windows.sliding import copy_parts
@@ -71,25 +71,28 @@ class PassProgram:
         self._add_forgetting(streams, computing)
         self._all_parts = Many(list(self._parts.values()))
         self._saved_parts = Many([part for part in self._all_parts if not part.is_scratch])
-        self._width = self._state.table.width if self._parts else 0
 
     def run(self, keys: Keys, start: int) -> None:
-        """Runs the pass for the records of the reader's batch from `start` on, which have these keys."""
-        table, width, places, count = self._state.table, self._width, np.zeros(len(keys), np.int64), 0
-        if width:
-            places, count = self._distinct.find_all(keys, adds=True), len(self._distinct)
+        """Runs the pass for the records of the reader's batch from `start` on, which have these keys.
+
+        It goes key by key, so that only one key's windows are in memory twice.
+        """
+        table, feed, count = self._state.table, self._reader.feed, len(keys)
+        order, owners, slots = np.arange(count), np.zeros(count, np.int64), np.full(1, -1)
+        if self._parts:
+            owners = self._distinct.find_all(keys, adds=True)
             slots = table.find_all(self._distinct.keys_at(self._distinct.slots))
+            order = np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")  # Narrow numbers sort fastest.
             self._distinct.clear()
-        copies, feed = np.zeros(count * width + 1, np.int64), self._reader.feed
+        copy, watermarks = np.zeros(table.width + 1, np.int64), np.empty(count, np.int64)
+        _running_maximum(feed.watermark, feed.watermarks, start, count, watermarks)
         try:
-            if width:
-                _copy_records(table.index, slots, count, self._saved_parts, copies)
-            self._turn.watermark.word = feed.watermark
-            rows = start, len(keys), feed.times, feed.watermarks
-            _run_rows(self._turn, self._program.chain.first, *rows, copies, places * width)
+            self._cursor.record = copy
+            rows, parts = (start, count, order, feed.times, watermarks), (self._saved_parts, self._all_parts)
+            _run_rows(self._turn, self._program.chain.first, *rows, owners, slots, *parts)
         finally:
             self._cursor.row = start
-            release_all(copies, count, width, self._all_parts)
+            release_all(copy, 1, 0, self._all_parts)
 
     def _add_forgetting(self, streams: list[Stream], computing: Chain) -> None:
         """Adds the steps of each FORGET AFTER around the others, since a key may go and come back within one batch."""
@@ -181,18 +184,36 @@ class PassProgram:
 
 
 @kernel
-def _copy_records(index: KeyIndex, slots: Ints, count: int, parts: Many[Part], copies: Ints) -> None:
+def _running_maximum(least: int, values: Ints, start: int, count: int, maxima: Ints) -> None:
     for n in range(count):
-        copy_parts(index.blank if slots[n] < 0 else record_at(index, slots[n]), parts, copies + n * index.width)
+        maxima[n] = least = max(least, values[start + n])
 
 
 @kernel
 def _run_rows(
-    turn: Turn, first: int, start: int, count: int, times: Ints, watermarks: Ints, copies: Ints, places: Ints
+    turn: Turn,
+    first: int,
+    start: int,
+    count: int,
+    order: Ints,
+    times: Ints,
+    watermarks: Ints,
+    owners: Ints,
+    slots: Ints,
+    saved_parts: Many[Part],
+    all_parts: Many[Part],
 ) -> None:
-    for n in range(count):
-        turn.cursor.row, turn.cursor.record, turn.time.word = start + n, copies + places[n], times[start + n]
-        turn.watermark.word = max(turn.watermark.word, watermarks[start + n])
+    """Runs the rows in that order. Each has an owner, whose state is copied from its slot to the cursor's record."""
+    index, copy, owner = turn.cursor.index, turn.cursor.record, -1
+    for place in range(count):
+        n = order[place]
+        if owners[n] != owner:
+            owner = owners[n]
+            release_all(copy, 1, 0, all_parts)
+            for word in range(index.width):
+                copy[word] = 0
+            copy_parts(index.blank if slots[owner] < 0 else record_at(index, slots[owner]), saved_parts, copy)
+        turn.cursor.row, turn.time.word, turn.watermark.word = start + n, times[start + n], watermarks[n]
         execute(first)
         if PyErr_Occurred():
             return
