@@ -1,12 +1,13 @@
 """What a batch function is given, and what comes of each thing that it may return or raise."""
 
 from datetime import UTC, datetime
+from itertools import count
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tocsin import Plan
+from tocsin import BacktestWarning, Plan
 from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Type, batch
@@ -81,6 +82,10 @@ def test_only_equal_rows_share_a_result():
     assert computed(lambda name: given.append(len(name)) or list(map(len, name)), "name", names)[0] == [2, 3, 2, 0]
     assert given[0] == 3
     assert computed(np.signbit, records=[-0.0, 0.0])[0] == [1, 0]
+    told_apart = computed(lambda x: list(map(str, x)), records=[-0.0, None, 0.0], nulls=True, returns=str)
+    assert told_apart[0] == ["-0.0", "nan", "0.0"]
+    extremes = [{"n": n} for n in (-(2**63), None, 0)]
+    assert computed(lambda n: np.nan_to_num(n, nan=1), "n", extremes, nulls=True)[0] == [-(2**63), 1, 0]
 
 
 @pytest.mark.parametrize(("bad", "most_calls"), [({700}, 25), (set(range(1000)), 1500)], ids=["one", "all"])
@@ -110,6 +115,38 @@ def test_a_bad_row_costs_only_its_own_value(bad, most_calls, caplog):
 def test_a_function_that_is_not_for_each_row_is_called_row_by_row_with_a_warning(code, alone, caplog):
     assert computed(code, records=range(20)) == (list(map(alone, range(20))), 0)
     assert caplog.text.count("now called row by row") == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "failing_call"), [(4, 1), (20, 2)], ids=["a small batch", "a row that is tried alone"]
+)
+def test_a_passing_failure_does_not_end_the_batching(rows, failing_call, caplog):
+    calls = count(1)
+
+    def remote(x):
+        if next(calls) == failing_call:
+            raise TimeoutError
+        return x
+
+    assert computed(remote, records=range(rows)) == (list(range(rows)), 0)
+    assert "row by row" not in caplog.text
+
+
+def test_a_stream_that_no_rule_reads_tells_of_its_faults_when_it_is_looked_at():
+    @batch
+    def broken(x):
+        return x.missing
+
+    @batch
+    def centred(x):
+        return x - x.mean()
+
+    plan = Plan(DECLARE + "SELECT broken(x) AS a, centred(x) AS b STREAM d FROM s", plugins=[broken, centred])
+    others = {"k": "a", "n": 0, "on_": True, "name": "", "at": "2025-03-01T00:00:00Z"}
+    result = plan.backtest([others | {"x": x} for x in range(3)])
+    with pytest.warns(BacktestWarning, match="(?s)row by row.*broken in the stream d: 3.*AttributeError in line"):
+        assert result.streams["d"]["a"] == [None] * 3
+    assert len(result.warnings) == 3
 
 
 def test_input_that_had_to_be_sorted_comes_in_large_batches():

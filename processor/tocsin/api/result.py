@@ -93,7 +93,7 @@ class Result:
         found += [f"failures of the {plugin}: {count:,}" for plugin, count in summary.plugin_failures.items()]
         logged = (each for each in self._logged if each.levelno > logging.WARNING or each.name not in _TOLD_OTHERWISE)
         found += [*summary.warnings, *(each.getMessage() for each in logged), *self._backtest.history.doubts]
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys([*found, *self._again.faults]))
 
     @public
     def report(self, path: str | os.PathLike[str]) -> None:
@@ -132,7 +132,7 @@ class Result:
 
     def _stream(self, name: str) -> Table:
         if name not in self._streams:
-            self._streams[name] = self._again.stream(name, self._kept.firings)
+            self._streams[name] = self._again.stream(name, self._kept.firings, self._summary)
         return self._streams[name]
 
 

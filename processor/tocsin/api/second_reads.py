@@ -1,5 +1,6 @@
 """A result's streams and report come from a second read of its history, which must tell the story of the first."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,8 +17,10 @@ from tocsin.backtest.report.of_backtest import backtest_report
 from tocsin.bootstrap.registry import naming_plugins
 from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
+from tocsin.engine.failures import Failures
 from tocsin.engine.outputs import InColumns
 from tocsin.files.inputs.parts.file_set import FileSet, is_pipe
+from tocsin.guards import batches
 from tocsin.plugin import Firing
 
 _OTHER_FIRINGS = (
@@ -32,18 +35,28 @@ class SecondReads:
     def __init__(self, backtest: Backtest, plugins: Sequence[object]) -> None:
         """Make it before the backtest runs."""
         self._backtest, self._plugins, self._stamps = backtest, plugins, _stamps(backtest)
+        self.faults: list[str] = []
+        """A backtest computes only what its rules read, so a plugin may first fail when a stream is looked at."""
 
-    def stream(self, name: str, firings: Iterable[Firing]) -> Table:
-        """Returns a stream's records. `firings` are those of the first read."""
+    def stream(self, name: str, firings: Iterable[Firing], summary: Summary) -> Table:
+        """Returns a stream's records. `firings` and `summary` are those of the first read."""
         trial, history = self._backtest.main.trial, self._backtest.history
         columns = StreamColumns(trial.plan, trial.plan.streams[name], history.period)
         again: Counter[object] = Counter()
-        with self._reading():
+        failures = Failures()
+        with self._reading() as logged:
             for _, outputs in history.replay([replace(trial, taps=InColumns([name]))], QuietSummary()):
                 columns.add(outputs)
+                failures.absorb(outputs.failures)
                 again.update(_outline(fired.firing) for fired in outputs.firings)
             if not history.doubts and again != Counter(map(_outline, firings)):
                 history.doubt(_OTHER_FIRINGS)
+        faults = [each.getMessage() for each in logged if each.name == batches.log.name]
+        for plugin in failures.counts - summary.plugin_failures:
+            faults.append(f"failures of the {plugin} in the stream {name}: {failures.counts[plugin]:,}")
+            faults += [failure.told(where) for failure, where in failures.examples if failure.plugin == plugin][:1]
+        self.faults += faults
+        warn(faults)
         return Table(columns.joined)
 
     def report(self, summary: Summary) -> dict[str, Any]:
@@ -51,13 +64,13 @@ class SecondReads:
             return backtest_report(self._backtest, summary)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self) -> Iterator[list[logging.LogRecord]]:
         for path, stamp in _stamps(self._backtest).items():
             if stamp != self._stamps.get(path):
                 raise RunError(f"{path} has changed since the backtest, so it would tell another story: run it again")
         try:
-            with logged_warnings(), naming_plugins(self._plugins):  # The first read has logged the same.
-                yield
+            with logged_warnings() as logged, naming_plugins(self._plugins):  # The first read has logged the same.
+                yield logged
         except UsageError as error:  # A store, for one, refuses to give an object that has been replaced.
             raise RunError(f"the history can't be read as the backtest read it, so run that again: {error}") from None
         warn(self._backtest.history.doubts)

@@ -47,7 +47,7 @@ class BatchCode:
         """Returns a column with each row's result, and the failure of each row whose result is None for that reason."""
         arrays, rows, failures = list(map(self._array, columns, self.types)), range(len(columns[0])), Failures()
         results = self._halving(arrays, rows, failures)
-        if self._goes_row_by_row or len(rows) < self._checks_from or self._is_as_if_alone(arrays, results):
+        if self._goes_row_by_row or len(rows) < self._checks_from or self._is_as_if_alone(arrays, results, failures):
             return results, failures
         self._go_row_by_row("gives a row another result alone than among others")
         return self.compute(columns)
@@ -81,7 +81,10 @@ class BatchCode:
             return [*self._halving(arrays, rows[:half], failures), *self._halving(arrays, rows[half:], failures)]
         results = self._one_by_one(arrays, rows, failures)
         if failures.keys().isdisjoint(rows):
-            self._go_row_by_row(f"takes single rows, but fails on several ({failure.reason})")
+            try:  # The failure may have been a passing one, such as a time-out.
+                self._call(arrays, rows, {})
+            except BaseException as error:
+                self._go_row_by_row(f"takes single rows, but fails on several ({self._guard.failure(error).reason})")
         return results
 
     def _one_by_one(self, arrays: Sequence[Any], rows: range, failures: Failures) -> list[Any]:
@@ -111,13 +114,16 @@ class BatchCode:
             return None
         return None if type(result) is float and not math.isfinite(result) else result
 
-    def _is_as_if_alone(self, arrays: Sequence[Any], column: Sequence[Any]) -> bool:
+    def _is_as_if_alone(self, arrays: Sequence[Any], column: Sequence[Any], failures: Failures) -> bool:
         """Tries the last row and the one with the largest result alone. That shows a mean of the batch, or a shift."""
         results, self._checks_from = list(column), _GROWTH_BETWEEN_CHECKS * len(column)
         sizes = [abs(result) if isinstance(result, int | float) else 0 for result in results]
         largest = max(sizes)
-        for row in {len(results) - 1, sizes.index(largest)}:
-            [alone], among = self._halving(arrays, range(row, row + 1), {}), results[row]
+        for row in {len(results) - 1, sizes.index(largest)} - failures.keys():
+            own_failures, among = Failures(), results[row]
+            [alone] = self._halving(arrays, range(row, row + 1), own_failures)
+            if own_failures:  # That too may be a passing one.
+                [alone] = self._halving(arrays, range(row, row + 1), {})
             are_floats = type(alone) is type(among) is float
             if abs(alone - among) > _TOLERANCE * max(largest, _TOLERANCE) if are_floats else alone != among:
                 return False
