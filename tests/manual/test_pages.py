@@ -102,6 +102,13 @@ def test_the_list_of_commands_is_that_of_the_command_line():
     assert blocks("text", [page("commands")])[0] == expected, f"docs/reference/commands.md should have:\n{expected}"
 
 
+def test_no_commands_summary_is_cut_short_in_the_help():
+    root = typer.main.get_command(commands)
+    for group in [root, *(each for each in root.commands.values() if hasattr(each, "commands"))]:
+        listed = group.get_help(typer.Context(group, terminal_width=78)).partition("\nCommands:\n")[2]
+        assert listed and "..." not in listed
+
+
 def test_each_command_and_option_that_is_mentioned_exists():
     text = "\n".join(re.sub(r"```.*?```", "", path.read_text(), flags=re.DOTALL) for path in PAGES)
     spans = [" ".join(span.split()) for span in quoted(text)]

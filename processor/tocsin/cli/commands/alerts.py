@@ -35,7 +35,7 @@ def list_alerts(
 @commands.command()
 @with_app
 def ack(app: "App", id: Id, note: Note = None, actor: Actor = None, as_json: AsJson = False) -> None:
-    """Stop an alert's reminders and escalation, until it ends or its severity rises."""
+    """Stop an alert's reminders and escalation. They begin again if its severity rises."""
     _report(app.alerts.acknowledge(id, note), as_json)
 
 
@@ -49,7 +49,7 @@ def resolve(app: "App", id: Id, note: Note = None, actor: Actor = None, as_json:
 @commands.command()
 @with_app
 def timeline(app: "App", id: Id, as_json: AsJson = False) -> None:
-    """Show where an alert was sent, why it was held, who acknowledged it and when it ended."""
+    """Show what became of an alert. It says where it was sent, why it was held, who took it on and when it ended."""
     from tocsin.backtest.wording import spell_key
 
     found = app.alerts.timeline(id)

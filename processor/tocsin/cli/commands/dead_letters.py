@@ -17,7 +17,7 @@ from tocsin.plugin import MILLISECOND, TIME_MAX, format_time
 
 _SHOWN_BYTES, _PRINTED_AT_ONCE = 200, 1000
 
-commands = group("dead-letters", "Show the records that an app has refused, and why; or retry them.")
+commands = group("dead-letters", "List or retry the records that an app has refused.")
 commands.info.no_args_is_help = False
 
 DryRun = Annotated[bool, Option("--dry-run", help="Only count those that would be retried.")]
@@ -36,7 +36,7 @@ def dead_letters(
 @commands.command()
 @with_settings
 def retry(settings: Settings, dry_run: DryRun = False, as_json: AsJson = False) -> None:
-    """Have the workers judge, once, the messages that a stream could not read. Deploy the fix first."""
+    """Retry the messages that a stream could not read. Deploy the fix first. The workers judge each one once."""
     from tocsin.operations.dead_letters import Outcome, Retry
 
     opened, catalog = settings.open_app(), load_catalog()

@@ -48,7 +48,7 @@ def partitions(
     settle: Annotated[float | None, _SETTLE] = None,
     yes: Yes = False,
 ) -> None:
-    """Move the state after an input has gained partitions, where the workers don't do it themselves."""
+    """Move the state after an input has gained partitions. Use it where the workers don't do that themselves."""
     from tocsin.bootstrap.compiling import compile_if_needed
     from tocsin.cli.running import until_rescaled
     from tocsin.operations.rescale import rescale
@@ -70,7 +70,7 @@ def everything(
     no_resolve: Annotated[bool, Option("--no-resolve", help="Leave the alerts open at their sinks.")] = False,
     yes: Yes = False,
 ) -> None:
-    """Resolve the app's alerts, and delete its state, firings and group. Its next start is then a first one."""
+    """Start the app afresh. This resolves its alerts, and deletes its state, firings and group."""
     from tocsin.bootstrap.destinations import open_destinations
     from tocsin.operations.reset import reset_all
 
