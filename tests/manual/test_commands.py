@@ -30,7 +30,7 @@ def test_the_routes_command_shows_the_choice_of_the_pages_settings(run, tmp_path
 
 
 @pytest.mark.timeout(600)
-def test_the_commands_run_and_print_what_is_shown(app, kafka):
+def test_the_commands_run_and_print_what_is_shown(app, kafka, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples/fleet", app.folder / "examples/fleet")
     plan = app.folder / "examples/fleet/plan.rql"
     plan.write_text(plan.read_text().replace("TOPIC 'fleet'", f"TOPIC '{app.input}'"))
@@ -64,6 +64,10 @@ def test_the_commands_run_and_print_what_is_shown(app, kafka):
 
     for query in "".join(blocks("sql")).splitlines():
         assert server.rows(query), query
+    monkeypatch.chdir(app.folder)
+    exec(here(blocks("python", [ROOT / "README.md"])[0]), names := {})
+    assert set(names["result"].firings["device"]) == {"pump-03", "pump-15"}  # At 110, pump-07 is missed.
+    assert re.search(r"overheat +pump-07", capsys.readouterr().out)
     exec(here(blocks("python", [page("stored-rules")])[0]), {})
     assert [change["change"] for change in Rules(kafka.address, app.name).history("warm")] == ["install", "update"]
     message = kafka.read(f"{app.name}.firings")[0]
