@@ -51,6 +51,10 @@ CASES = {
         *("never true", None, None),
         "The parts of the condition were never true together.",
     ),
+    "s WHEN site = 'w' AND device != 'x' AND v > 1 AND rpm > 1 AND site != 'y'": (
+        *("never true", None, None),
+        "site = 'w' was never true.",
+    ),
     "south WHEN v > 1": ("no records", None, None, "The stream south had no records."),
 }
 
@@ -93,6 +97,9 @@ def test_a_report_with_no_firings_says_how_near_each_rule_came_and_draws_it(run,
     page.mouse.move(focus["x"], focus["y"] + 50)
     assert page.locator(".stage .tooltip b").all_inner_texts() == ["12.5"]
     assert page.locator(".stage .tag").all_text_contents() == ["-10"]
+
+    page.locator(".near-misses button", has_text="'w'").click()
+    assert page.locator(".stage .finding").inner_text().endswith("The chart has 4 of the rule's 5 tests.")
 
 
 def test_only_the_period_counts_and_a_rule_that_fired_is_left_out(run, tmp_path):

@@ -10,7 +10,7 @@ from tocsin.backtest.figures.tally import Episode, KeyValues, has_ends
 from tocsin.backtest.probes import watched_key
 from tocsin.backtest.report.comparison import OTHER, with_other_plan
 from tocsin.backtest.report.drawn_firings import DrawnFirings
-from tocsin.backtest.report.panels import panels_of
+from tocsin.backtest.report.panels import panels_of, undrawn_tests
 from tocsin.backtest.report.selection import ChartSpec, spec_of_change
 from tocsin.backtest.report.traces import Trace, Tracer
 from tocsin.backtest.wording import counted, spell_key, spell_span
@@ -61,6 +61,7 @@ class Charts:
         lanes += [lane("baseline", OTHER, other.episodes(spec), *times)] if other else []
         chart = {"start": trace.start / MILLISECOND, "end": trace.end / MILLISECOND, **trace.thinning()}
         chart |= {"text": lead.text(spec), "panels": lead.panels(spec), "details": details(self.firings.get(spec))}
+        chart["left_out"] = lead.left_out(spec)
         if lead is other:
             chart["finding"] = "Only the other plan has this rule under this key, so the chart has that plan's values."
         elif other and spec in other.traces:
@@ -98,6 +99,9 @@ class _Side:
     def text(self, spec: ChartSpec) -> str:
         rule = self._rules[spec.label]
         return Wording(self._plan, rule.stream).rule(rule)
+
+    def left_out(self, spec: ChartSpec) -> str:
+        return undrawn_tests(self._rules[spec.label], self._panels[spec.label])
 
     def panels(self, spec: ChartSpec) -> list[dict[str, Any]]:
         rule, trace = self._rules[spec.label], self.traces[spec]

@@ -52,7 +52,7 @@ function viewOf(chart, width, onPick, view) {
       (chart.badges ?? []).map(badge)),
     html("div", { class: "condition" }, html("code", {}, chart.text), clock),
     html("div", { class: "condition" }, chart.other_text && html("code", {}, chart.other_text)),
-    html("p", { class: "finding" }, chart.finding),
+    html("p", { class: "finding" }, [chart.finding, chart.left_out].filter(Boolean).join(" ")),
     drawChart(chart, width, follow, onPick, view),
     html("dl", {}, chart.details.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),
   ];

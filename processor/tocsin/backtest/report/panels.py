@@ -1,10 +1,11 @@
 """This module decides what to draw for a rule: the values that its tests compare, and their thresholds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tocsin.backtest.probes import computed_with
+from tocsin.backtest.wording import counted
 from tocsin.language.check.operators import widened
 from tocsin.language.conditions import constant_number, rule_parts
 from tocsin.language.model.expressions import (
@@ -47,6 +48,8 @@ class Panel:
     lines: dict[str, Line] = field(default_factory=dict)
     """The lines are by their expressions' fingerprints."""
     limits: list[dict[str, Any]] = field(default_factory=list)
+    tests: int = 0
+    """This many of the rule's tests are drawn whole in the panel."""
 
     def to_json(self, values_of: Callable[[Line], dict[str, Any]]) -> dict[str, Any]:
         return {"limits": self.limits, "lines": [line.to_json() | values_of(line) for line in self.lines.values()]}
@@ -65,13 +68,15 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
         return panel
 
     for clause, test, sides, limit in rule_parts(rule):
-        limits = panel_for(*sides).limits
-        if limit and len(limits) < _MOST_LIMITS:
+        panel = panel_for(*sides)
+        has_room = len(panel.limits) < _MOST_LIMITS
+        panel.tests += all(side.fingerprint in panel.lines for side in sides) and (has_room or not limit)
+        if limit and has_room:
             label = f"{clause} {words(test)}"
             if isinstance(limit, Constant) and words(limit) != literal(limit):
                 label += f" ({literal(limit)})"
             value, converted = constant_number(limit), not limit.type.is_float
-            limits.append({"label": label, "value": value, "clause": clause, "converted": converted})
+            panel.limits.append({"label": label, "value": value, "clause": clause, "converted": converted})
     for panel in panels:
         raw = [raw for line in panel.lines.values() if (raw := _taken_in(bare(line.expression), rule))]
         if raw and raw[0].type.is_number and not any(raw[0].fingerprint in other.lines for other in panels):
@@ -87,6 +92,13 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
         panel.lines = {name: line for name, line in panel.lines.items() if not line.expression.masked}
     whole = Panel({rule.condition.fingerprint: _line(rule.condition, words)})
     return [panel for panel in panels if panel.lines][:MOST_PANELS] or [whole]
+
+
+def undrawn_tests(rule: Rule, panels: Sequence[Panel]) -> str:
+    """Says how many of the rule's tests the panels have no room for, if any."""
+    count = len(list(rule_parts(rule)))
+    drawn = sum(panel.tests for panel in panels)
+    return f"The chart has {drawn} of the rule's {counted(count, 'test')}." if drawn < count else ""
 
 
 def _line(expression: Expression, words: Wording, behind: bool = False) -> Line:

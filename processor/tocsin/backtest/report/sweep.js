@@ -58,6 +58,7 @@ function showSweep() {
     html("div", { class: "condition" }, html("code", {}, row.text)),
     drawing.keys.length > 1 && chips("Keys", counts, key, choose),
     drawChart(sweepChart(drawing, n, key), widthWithin(sweepStage), () => {}, () => {}, isPrinting ? {} : sweepView),
+    row.left_out && html("p", { class: "remark" }, row.left_out),
     remarks.length && html("p", { class: "remark" }, `${remarks.join(" ")} For a whole report of this row, give its values to ${sweep.set}.`),
   ]);
 }

@@ -13,7 +13,7 @@ from tocsin.backtest.figures.tables import sweep_table, sweep_verdict
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.report.charts import episodes_of, incident_lanes, lane, shorten
 from tocsin.backtest.report.near_misses import NearMiss
-from tocsin.backtest.report.panels import Line, panels_of
+from tocsin.backtest.report.panels import Line, panels_of, undrawn_tests
 from tocsin.backtest.report.traces import Trace, Tracer
 from tocsin.backtest.wording import counted, spell_key
 from tocsin.common.arguments import argument
@@ -159,6 +159,7 @@ class _SweptRule:
         starts = ((start, start) for track in tracks.values() for start in track.starts)
         return {
             "text": Wording(row.trial.plan, rule.stream).rule(rule),
+            "left_out": undrawn_tests(rule, self._panels[row]),
             "has_curves": row in self._traced,
             "keys": by_key,
             "elsewhere": row.tally.count(label) - sum(each["firings"] for each in by_key),
