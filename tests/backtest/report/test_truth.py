@@ -137,6 +137,14 @@ def test_an_incidents_row_opens_the_chart_of_its_own_key(report, page):
     assert cards(page)["incidents caught"] == ("4 of 6", "1 by a standing alert; 2 missed")
 
 
+def test_each_incident_has_a_chart_though_many_rules_miss_one(report, page, monkeypatch):
+    monkeypatch.setattr(selection, "USUAL_CHARTS", 9)
+    plan = DECLARE + "\n".join(f"RULE r{n} ON s WHEN v > {80 + n} DO ALERT 'log'" for n in range(3))
+    report(plan, fleet(2), incidents=[("d0", at(20), at(30)), ("d0", at(180), at(185)), ("d1", at(310), at(315))])
+    assert [row[3] for row in table(page, "Incidents")] == ["missed", "caught", "caught"]
+    assert page.locator("table[aria-label=Incidents] tr.linked").count() == 3
+
+
 def test_cards_and_charts_keep_to_the_range_as_the_command_does(report, page, tmp_path, capsys):
     hot = {"a": [*range(10, 90), 100, 170], "b": [55, 70, 119, 120]}
     records = [(key, at(m), 90 if m in minutes else 50) for m in range(180) for key, minutes in hot.items()]

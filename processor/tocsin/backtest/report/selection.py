@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nlargest
-from itertools import count, islice, zip_longest
+from itertools import chain, count, islice, zip_longest
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
@@ -67,7 +67,7 @@ def choose_charts(backtest: Backtest) -> list[ChartSpec]:
     offers = [_specs_of(backtest, label, changes[label]) for label in labels]
     offers += [_change_specs(backtest, own) for label, own in changes.items() if label not in tally.rules]
     room = min(max(USUAL_CHARTS, 2 * len(offers)), MOST_CHARTS)
-    for spec in _in_turn(offers):
+    for spec in chain(islice(_one_for_each_incident(backtest, labels), room // 3), _in_turn(offers)):
         chosen.setdefault(spec.place, spec)
         if len(chosen) == room:
             break
@@ -143,7 +143,8 @@ def _specs_of(backtest: Backtest, label: str, changes: Sequence[Change]) -> Iter
     keys = [track.key for track in noisiest] or ([] if rule.stream.keys else [{}])
     wholes = [ChartSpec("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
     changed = _change_specs(backtest, changes)
-    return _in_turn([iter(wholes), _firings_of(label, rule, tracks), _incident_specs(backtest, label), changed])
+    incidents = (spec for _, spec in _incident_specs(backtest, label))
+    return _in_turn([iter(wholes), _firings_of(label, rule, tracks), incidents, changed])
 
 
 def _change_specs(backtest: Backtest, changes: Sequence[Change]) -> Iterator[ChartSpec]:
@@ -177,16 +178,25 @@ def _firings_of(label: str, rule: Rule, tracks: Sequence[Track]) -> Iterator[Cha
     yield from _in_turn([from_stretch(stretch) for stretch in _spread(stretches)])
 
 
-def _incident_specs(backtest: Backtest, label: str) -> Iterator[ChartSpec]:
+def _one_for_each_incident(backtest: Backtest, labels: Sequence[str]) -> Iterator[ChartSpec]:
+    """Yields one spec of each incident. Every rule draws a missed one, so a few would take the room of all others."""
+    drawn: set[Incident] = set()
+    for incident, spec in (pair for label in labels for pair in _incident_specs(backtest, label)):
+        if incident not in drawn:
+            drawn.add(incident)
+            yield spec
+
+
+def _incident_specs(backtest: Backtest, label: str) -> Iterator[tuple[Incident, ChartSpec]]:
     if backtest.incidents is None:
         return
     rule, caught, masker = backtest.main.tally.rules[label], backtest.caught, backtest.main.trial.plan.masker
     own = backtest.incidents.of_rule(label)
     for incident in _spread([incident for incident in own if incident not in caught]):
         if (key := _key_of(incident, rule, masker)) is not None:
-            yield ChartSpec("missed", label, rule, key, (incident.start, incident.end), incident)
+            yield incident, ChartSpec("missed", label, rule, key, (incident.start, incident.end), incident)
     for incident in _spread([incident for incident in own if incident in caught and caught[incident].rule == label]):
-        yield spec_of_catch(backtest, incident, caught[incident])
+        yield incident, spec_of_catch(backtest, incident, caught[incident])
 
 
 def _key_of(incident: Incident, rule: Rule, masker: Masker) -> dict[str, Any] | None:
