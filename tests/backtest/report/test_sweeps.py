@@ -166,8 +166,7 @@ def test_topics_give_the_sweep_and_the_near_miss_that_a_file_gives(app, report):
     expected = content(report(*options))
     app.plan(PLAN.replace("FILE 's.csv'", "TOPIC '$APP.in'").replace("device", "k"), partitions=3)
     app.send([(k, {"ts": (START + 60 * m) * 1000, "v": SPIKES.get((k, m), 40)}) for m in range(60) for k in "abc"])
-    app.command("backtest", "plan.rql", "--report=topics.html", *options)
-    page = content(app.folder / "topics.html")
+    page = content(report(f"--brokers={app.kafka.address}", *options))
     assert page["sweep"]["curves"] == expected["sweep"]["curves"]
     assert {max(filter(None, curve[1::2])) for curve in page["sweep"]["curves"]} == {100, 70, 60}
     assert [(each["key"], each["text"]) for each in page["near"]["rules"]] == [

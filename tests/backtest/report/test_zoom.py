@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.browser import new_tab
-from tests.support.command import tocsin, write
+from tests.support.command import write
+from tocsin import Plan
 
 pytestmark = pytest.mark.external
 
@@ -20,7 +21,7 @@ def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("zoom")
     rows = [f"{START + second},{second + FRACTION},{2**60 + 1}" for second in range(SECONDS + 1)]
     write(folder, plan_rql=PLAN, s_csv="\n".join(["ts,v,n", *rows]))
-    tocsin(folder, "backtest", "plan.rql", "--report=report.html")
+    Plan.load(folder / "plan.rql").backtest().report(folder / "report.html")
     return (folder / "report.html").as_uri()
 
 
