@@ -80,7 +80,7 @@ def condition_of(plan: Plan, rule: Rule, dumped: Stream) -> Condition:
             part.clause,
             _cut(words(part.test)),
             tuple(Side(_cut(words(side)), fields.holding(side), fields.input_of(side)) for side in part.sides),
-            part.limit and constant_number(part.limit),
+            constant_number(part.limit) if part.limit else None,
         )
         for part in parts[:_MOST_TESTS]
     ]
