@@ -181,3 +181,13 @@ def test_a_tables_misspelt_column_is_warned_of(kind, tmp_path):
     limits = {"dicts": rows, "frame": pd.DataFrame(rows), "file": path}[kind]
     with pytest.warns(tocsin.BacktestWarning, match=r"limits\.most is missing.*did you mean mots\?"):
         tocsin.Plan(text).backtest({"s": readings(1), "limits": limits})
+
+
+def test_a_rule_with_none_of_the_incidents_key_fields_is_said_to_be_scored_on_them_all():
+    by_n = "SELECT v STREAM by_n FROM s PARTITION BY n RULE any ON by_n WHEN v > 5 DO ALERT 'log'"
+    plan = tocsin.Plan(f"{PLAN.replace('v DOUBLE', 'v DOUBLE, n BIGINT')} {by_n}")
+    known = [{"k": key, "start": T, "end": T + timedelta(minutes=1)} for key in "ab"]
+    notes = plan.backtest([row | {"n": 1} for row in readings(6, 0)], incidents=known).notes
+    assert [note for note in notes if "all keys" in note] == [
+        "the rule any has none of the incidents' key fields, so it is scored on the incidents of all keys"
+    ]

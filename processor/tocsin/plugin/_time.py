@@ -106,7 +106,7 @@ def _spelt_time(text: str, day_first: bool | None, zone: str | None) -> datetime
             moment = datetime.fromisoformat(text_in_iso + (parts["zone"] or ("Z" if parts["utc"] else "")))
     if match and moment:
         return abbreviated(moment, match["name"], zone) if match["name"] else moment
-    cure = "write ISO 8601 (2025-03-01T12:00:00Z) or epoch milliseconds, or give the field a FORMAT"
+    cure = "write ISO 8601 (2025-03-01T12:00:00Z) or epoch milliseconds; in a plan, a field can have a FORMAT"
     raise ValueError(f"{text[:40]!r} is not a time: {cure}")
 
 

@@ -264,7 +264,8 @@ class Worker:
             self._commits.first_read_at = began
         self._inputs.look(self._partitions)
         if self._reports.due() and summary.records:
-            log.info("so far: %s", summary)
+            for line in str(summary).splitlines():
+                log.info("so far: %s", line)
 
     def _restore(self) -> Iterator[None]:
         """Starts the assigned partitions, in small steps. A revoked one is used again if nobody wrote to it."""

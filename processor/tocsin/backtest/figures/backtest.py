@@ -370,7 +370,10 @@ class Backtest:
             note(f"taken to last until the last record, as they have no end: {counted(unended, 'incident')}")
         if cut := sum(each.start < seen.first or seen.last < each.end < NOT_ENDED for each in kept):
             note(f"scored on a part, as they reach beyond the records that were read: {counted(cut, 'incident')}")
-        keyless = [label for label, rule in self.main.tally.rules.items() if not rule.stream.keys]
-        if keyless and len({tuple(incident.key.values()) for incident in kept}) > 1:
-            note(f"the rule {keyless[0]} has no key, so it is scored on the incidents of all keys")
+        if len({tuple(incident.key.values()) for incident in kept}) > 1:
+            named = {name for incident in kept for name in incident.key}
+            for label, rule in self.main.tally.rules.items():
+                if not rule.stream.keys or named.isdisjoint([WHOLE_KEY, *rule.stream.keys]):
+                    lacking = "none of the incidents' key fields" if rule.stream.keys else "no key"
+                    note(f"the rule {label} has {lacking}, so it is scored on the incidents of all keys")
         return Incidents(as_scored(kept), as_scored(filterfalse(is_timely, read)))
