@@ -13,7 +13,7 @@ def batches(seconds_a_call, seconds_a_row, size=FIRST):
 
 
 def test_a_quick_model_soon_gets_the_largest_batches():
-    assert [size for size, _ in batches(0.007, 1e-5)[3:]] == [32_000] * 7
+    assert [size for size, _ in batches(0.007, 5e-6)[4:]] == [96_000] * 6
 
 
 @pytest.mark.parametrize("seconds_a_row", [1e-4, 0.005, 0.1, 1])

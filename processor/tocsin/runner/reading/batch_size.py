@@ -5,8 +5,12 @@ A model may take a microsecond for each row or a second, so a plan with batch fu
 
 USUAL = 4000
 """Smaller batches cost more calls, and larger ones no longer fit the processor's cache."""
-FIRST, SMALLEST, LARGEST = 64, 16, 8 * USUAL
-"""These are for a plan with batch functions. Its first batch is small, since their pace is not yet known."""
+FIRST, SMALLEST, LARGEST = 64, 16, 96_000
+"""These are for a plan with batch functions. Its first batch is small, since their pace is not yet known.
+
+The end of each batch cuts some partition's run in two, which costs a call. So the largest has several runs, and is just
+below the 100,000 messages that the client fetches ahead.
+"""
 _MOST_GROWTH = 8
 _SECONDS_FOR_A_LARGE_BATCH, _SECONDS_FOR_ANY_BATCH = 1.0, 5.0
 """The loop neither commits nor polls its group during a batch. The second limit leaves room for calls that are slow
