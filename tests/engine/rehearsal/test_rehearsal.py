@@ -34,7 +34,10 @@ def total(state, x):
 
 @cache
 def catalog(in_batches):
-    return load_catalog([score if in_batches else Function("score", lambda _: (Type.DOUBLE, formula)), total])
+    loaded = load_catalog([score if in_batches else Function("score", lambda _: (Type.DOUBLE, formula)), total])
+    # A function's first large batch is followed by a test of single rows, which the tests must not count.
+    Driver(DECLARE + "SELECT score(x, y) + score(x, 1) AS v STREAM d FROM s", catalog=loaded).feed(records())
+    return loaded
 
 
 def records(count=600, keys=5):
@@ -109,10 +112,22 @@ def test_a_batch_takes_few_calls_and_results_are_those_of_single_rows(name):
     (plan, most), rows = PLANS[name], records()
     expected = run(plan, rows, in_batches=False)
     assert expected[0].get("d") or expected[1]
-    run(plan, rows)  # A function's first large batch is followed by a test of single rows.
     assert run(plan, rows) == expected
     assert 1 <= len(calls) <= most, calls
     assert run(plan, rows, size=37, restart_at=200) == expected
+
+
+def test_a_rehearsal_has_the_windows_of_one_key_at_a_time():
+    taken = []
+
+    @stateful
+    def noted(state, key):
+        taken.append(key)
+        return len(taken)
+
+    plan = DECLARE + "SELECT score(noted(k) * 0, 1.0) AS v STREAM d FROM s"
+    Driver(plan, catalog=load_catalog([score, noted])).feed(records(4, keys=2))
+    assert taken == ["k0", "k0", "k1", "k1", "k0", "k1", "k0", "k1"]  # The pipeline follows with its own four.
 
 
 def test_a_skipped_call_is_not_made():
@@ -138,11 +153,11 @@ def test_two_topics_are_one_batch_after_a_union_or_a_join():
     joined = "SELECT s.x STREAM d FROM s JOIN u ON s.k = u.k WITHIN 1s WHERE score(s.x, u.y) > 0.5"
     for select in ("SELECT score(AVG(x : 1m), y) AS v STREAM d FROM s UNION u", joined):
         found = []
-        for in_batches in (False, True, True):
-            calls.clear()
+        for in_batches in (False, True):
             driver = Driver(DECLARE + other + select, catalog=catalog(in_batches))
+            calls.clear()
             found.append(driver.feed(records(), "s").feed(records(), "u").finish().streams["d"])
-        assert found[0] == found[2] != []
+        assert found[0] == found[1] != []
         assert len(calls) <= 3, select
 
 
@@ -150,7 +165,6 @@ def test_a_signal_is_a_batch():
     plan = "DECLARE k STRING KEY, x DOUBLE STREAM s, 1 FILE 'x' SELECT score(AVG(x : 3), x) AS v STREAM d FROM s"
     rows = [(key, x or 0.0) for key, _, x, _, _ in records()]
     expected = run(plan, rows, in_batches=False)
-    run(plan, rows)
     assert run(plan, rows) == expected
     assert len(calls) == 1
 

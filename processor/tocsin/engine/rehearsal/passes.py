@@ -54,8 +54,7 @@ class PassProgram:
         self._program, self._time = self._expressions.program, Register.of(BARE, 0)
         self._turn = Turn(cursor=self._cursor, time=self._time, watermark=Register.of(BARE, 0))
         self._expressions.fields |= reader.row_fields
-        results_of = pipeline.state.results_of
-        self._expressions.batch_steps = lambda call, values: results_of(call).add_steps(self._expressions, values, None)
+        self._expressions.batch_steps = self._add_call
         self._flags: dict[str, Register] = {}
         self._distinct = ScratchTable()
         self._distinct.seal()
@@ -93,6 +92,9 @@ class PassProgram:
         finally:
             self._cursor.row = start
             release_all(copy, 1, 0, self._all_parts)
+
+    def _add_call(self, call: FunctionCall, values: list[Value]) -> Value:
+        return self._state.results_of(call).add_steps(self._expressions, self._cursor, values, None)
 
     def _add_forgetting(self, streams: list[Stream], computing: Chain) -> None:
         """Adds the steps of each FORGET AFTER around the others, since a key may go and come back within one batch."""

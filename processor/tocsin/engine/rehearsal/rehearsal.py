@@ -7,14 +7,14 @@ from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.rehearsal.passes import PassProgram
+from tocsin.engine.rehearsal.results import MOST_ROWS
 from tocsin.engine.state.key_index import Cursor
 from tocsin.guards.failures import Listening
 from tocsin.kernels import Ints
 from tocsin.language.analysis.batch_calls import NEVER, BatchCalls
 from tocsin.language.model.expressions import FunctionCall
 
-_MOST_ROWS = 32_768
-_MOST_ARGUMENTS = 8 * _MOST_ROWS
+_MOST_ARGUMENTS = 8 * MOST_ROWS
 """A rehearsal takes fewer records where each has many calls, so that its rows of arguments stay below this."""
 _FEWEST_ROWS = 16
 """Rehearsals are at least this many records apart, so that they cost little where each record misses."""
@@ -34,7 +34,7 @@ class Rehearsal:
         self._passes: list[PassProgram] = []
         self._keys = Keys.of([])
         calls = sum(site.length or 1 for each in self._calls.passes for site in each.sites.values())
-        self._most = max(min(_MOST_ROWS, _MOST_ARGUMENTS // max(calls, 1)), _FEWEST_ROWS)
+        self._most = max(min(MOST_ROWS, _MOST_ARGUMENTS // max(calls, 1)), _FEWEST_ROWS)
         self._start, self._reach = 0, self._most
         self._due = Count()
         """This is the row at which the next rehearsal starts."""
@@ -65,7 +65,7 @@ class Rehearsal:
         results, is_rehearsed = self._pipeline.state.results_of(call), self._calls.pass_of.get(call, NEVER) < NEVER
         results.missed = self._missed
         if_open = results.settle_missed if is_rehearsed else results.settle
-        return results.add_steps(self._pipeline.expressions, values, if_open)
+        return results.add_steps(self._pipeline.expressions, self._pipeline.cursor, values, if_open)
 
     def _rehearse(self) -> None:
         if not self._has_missed:

@@ -12,7 +12,7 @@ from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import python_step, step
 from tocsin.engine.program.values import BARE, OBJECT, Register, assign, kind_of, read, write
 from tocsin.engine.rehearsal.scratch import ScratchTable
-from tocsin.engine.state.key_index import KeyIndex, add, find, hash_of, record_at
+from tocsin.engine.state.key_index import Cursor, KeyIndex, add, find, hash_of, record_at
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.guards.batches import BatchCode
@@ -20,6 +20,8 @@ from tocsin.guards.failures import Failure, report
 from tocsin.kernels import Bytes, Ints, Many
 from tocsin.kernels.primitives import view
 
+MOST_ROWS = 2**15
+"""A rehearsal takes no more records than this."""
 _OPEN, _KNOWN = 0, 1
 """A row is open until it is computed. One that has failed stays open, so that each record with it is reported."""
 
@@ -39,10 +41,14 @@ class Results:
         self._table.seal()
         self._arguments = Layout([StateField(str(n), kind_of(type)) for n, type in enumerate(code.types)])
         self._row = np.zeros(self._arguments.width, np.int64)
+        self._guesses = np.zeros(MOST_ROWS, np.int64)
+        """These are the slots that the batch's records last entered. To try that one first saves a search."""
         self._texts: dict[Any, Any] = {}
         self._failures: dict[int, Failure] = {}
 
-    def add_steps(self, expressions: Expressions, values: list[Value], if_open: Callable[[int], None] | None) -> Value:
+    def add_steps(
+        self, expressions: Expressions, cursor: Cursor, values: list[Value], if_open: Callable[[int], None] | None
+    ) -> Value:
         """Adds the steps that enter a row, and returns its result. That is NULL until the row has been computed.
 
         `if_open` is `settle` or `settle_missed`, or None to leave the row for `compute_new`.
@@ -54,7 +60,7 @@ class Results:
                 block.leave_if(basics.is_null, value)
             first = self._texts.setdefault
             values = [program.call(first, v, v, gives=OBJECT) if v.kind == OBJECT else v for v in values]
-            slot = program.result(BARE, _enter, index, self._arguments, values, self._row)
+            slot = program.result(BARE, _enter, index, self._arguments, values, self._row, cursor, self._guesses)
             if if_open:
                 with program.when(_is_open, index, slot, offset):
                     program.call(if_open, slot)
@@ -94,15 +100,29 @@ class Results:
 
 
 @python_step
-def _enter(index: KeyIndex, layout: Layout, values: Many[Register], row: Ints, slot: Register) -> None:
+def _enter(
+    index: KeyIndex, layout: Layout, values: Many[Register], row: Ints, cursor: Cursor, guesses: Ints, slot: Register
+) -> None:
     for n in range(len(values)):
         if layout.kinds[n] == OBJECT:  # The row owns no reference.
             row[layout.offsets[n]] = values[n].word
         else:
             write(row + layout.offsets[n], layout.kinds[n], values[n].word, values[n].null)
-    key, size = view(Bytes, row), layout.width * 8
-    found = find(index, key, size, hash_of(index, key, size))
-    slot.word, slot.null = add(index, key, size) if found < 0 else found, False
+    guess, key, size = guesses + (cursor.row & MOST_ROWS - 1), view(Bytes, row), layout.width * 8
+    if not _holds(index, guess[0], row, layout.width):
+        found = find(index, key, size, hash_of(index, key, size))
+        guess[0] = add(index, key, size) if found < 0 else found
+    slot.word, slot.null = guess[0], False
+
+
+def _holds(index: KeyIndex, slot: int, row: Ints, width: int) -> bool:
+    """Returns whether the slot has that row. All rows are of one width, and lie in the order of their slots."""
+    if not 0 <= slot < index.count:
+        return False
+    words, differences = view(Ints, index.key_bytes) + slot * width, 0
+    for n in range(width):
+        differences |= words[n] ^ row[n]
+    return not differences
 
 
 @step

@@ -79,7 +79,7 @@ class _Again:
 
     def _add_batch_call(self, call: FunctionCall, values: list[Value]) -> Value:
         results = self._state.results_of(call)
-        return results.add_steps(self._expressions, values, results.settle)
+        return results.add_steps(self._expressions, self._cursor, values, results.settle)
 
     def _prepare(self, wanted: Iterable[Expression]) -> None:
         """Reads the variables and windows in these expressions."""
