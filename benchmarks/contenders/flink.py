@@ -18,7 +18,8 @@ _WARM_UP_RUNS = 3
 # Small fetches keep the partitions in step, and frequent watermarks then free the records soon. Watermark alignment
 # can't be used, since the connector fails when it pauses a partition that has come to its end.
 _IN_STEP = {"source": {"max.partition.fetch.bytes": 2**16}, "settings": {"pipeline.auto-watermark-interval": "20 ms"}}
-_FOR_THROUGHPUT = ["-XX:+UseParallelGC", "-Xms6g"]
+# The default collector keeps pauses short at a cost in throughput.
+_JAVA = ["java", "-XX:+UseParallelGC", "-Xms6g", "-Xmx6g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
 
 
 def entry(
@@ -38,7 +39,7 @@ def entry(
     parallelisms = [*(timed * _WARM_UP_RUNS)[:_WARM_UP_RUNS], *timed]
 
     def run() -> Measurement:
-        java = ["java", "-Xmx6g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", maven_classpath("flink")]
+        java = [*_JAVA, "-cp", maven_classpath("flink")]
         with kafka.fresh_name() as app, TemporaryDirectory(prefix="tocsin-bench-") as folder:
             runs = [
                 {"parallelism": parallelism, "output": f"{app}.output-{n}", "dumps": f"{folder}/dumps-{n}"}
@@ -49,7 +50,7 @@ def entry(
             job = {"brokers": kafka.address, "topic": given.topic, "other_topic": other_topic, "runs": runs}
             job |= {"consumer": CONSUMER_TUNING, "producer": PRODUCER_TUNING}
             if holds_records:
-                java, job = java + _FOR_THROUGHPUT, job | _IN_STEP
+                job |= _IN_STEP
             process = run_process(*java, f"-Djava.io.tmpdir={folder}", program, json.dumps(job))
             for each, line in zip(runs, process.stdout.splitlines(), strict=True):
                 each |= json.loads(line)
