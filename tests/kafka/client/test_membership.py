@@ -47,6 +47,27 @@ def test_a_fenced_member_stops_if_another_has_its_name(app, kafka):
     rival.leave()
 
 
+def test_a_member_that_is_fenced_before_its_first_assignment_joins_again(app, kafka):
+    """A new coordinator may know the name by a dead member's id. A rival that is dropped stands for that member."""
+    kafka.create(f"{app.name}.state")
+    cluster = Cluster(Clients(kafka.address, {"heartbeat.interval.ms": 100}))
+    slow, member, rival = (
+        Membership(cluster, Names(app.name), name, lambda _: None, lambda: None, lambda: None) for name in "baa"
+    )
+
+    def ids():
+        return {each.id for each in cluster.members(app.name) if each.instance == "a"}
+
+    wait_for(lambda: slow.poll(0.05) or slow.generation, "an assignment")
+    first = wait_for(lambda: member.poll(0.05) or ids(), "a join")  # The rebalance waits for `slow` to poll.
+    wait_for(lambda: rival.poll(0.05) or ids() != first, "the rival to take the name")
+    wait_for(lambda: member.poll(0.05) or not member.has_joined, "the fence")
+    rival.close()
+    wait_for(lambda: slow.poll(0.05) or member.poll(0.05) or member.generation, "an assignment")
+    member.close()
+    slow.close()
+
+
 def test_a_crash_of_the_request_for_members_costs_only_that_answer(app, kafka):
     kafka.create(f"{app.name}.state")
     cluster = Cluster(Clients(kafka.address))

@@ -61,7 +61,7 @@ class Membership:
 
         code = fatal_code(consumer) if error.code() == KafkaError._FATAL else error.code()
         if code == KafkaError.FENCED_INSTANCE_ID and self._name_is_ours():
-            log.warning("the group has fenced this worker, but no other has its name, so connecting anew")
+            log.warning("the group has fenced this worker, but no other seems to have its name, so connecting anew")
             if self.generation is not None:
                 self._on_lost()
             self.close()
@@ -100,16 +100,22 @@ class Membership:
         close_soon(end)
 
     def _name_is_ours(self) -> bool:
-        """Whether no other member has this worker's name, so that a fence was a false alarm.
+        """Whether no other member is known to have this worker's name, so that a fence may be a false alarm.
 
         After a session times out, librdkafka can send a heartbeat with no member id, and so fence itself. The symptom
         is reported in https://github.com/confluentinc/librdkafka/issues/3437
+
+        Before its first assignment, a client can't tell its own id from another's. If the coordinator moves then, the
+        new one knows the name by an earlier id. So it joins again, and a real rival is fenced in turn and stops.
         """
+        if self._member_id is None:
+            return True
         members = with_retries(lambda: self._cluster.members(self._names.app))
         return all(member.id == self._member_id for member in members if member.instance == self._instance)
 
     def _join(self) -> Consumer:
         self._consumer = consumer = self._cluster.clients.member(self._names.app, self._instance)
+        self._member_id = None
         consumer.subscribe([self._names.state], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost)
         self._await_assignment()
         return consumer
