@@ -63,4 +63,5 @@ def test_a_broker_that_is_down_still_gets_its_replicas(tmp_path, count, in_sync)
         warnings = findings(app)["warning"]
         for said in (log, warnings["own topics"]):
             assert f"the topic {failed} has one replica, though the cluster could hold {count}" in said
-        assert f"{app.name}.state are down or behind" in warnings["replicas"]
+        lagging, said, _ = warnings["replicas"].partition(" are down or behind")
+        assert said and f"{app.name}.state" in lagging

@@ -263,8 +263,11 @@ def test_a_trial_shows_keys_and_times_and_nothing_lies_off_a_phones_screen(serve
     when = [time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(stamp)) for stamp in stamps]
     expected = ["devicepump-1", "2", when[1], when[4], f"device{long}", "1", when[0], when[0]]
     expect(page.locator(".trial td")).to_have_text(expected)
-    bars = page.locator(".trial rect title").all_text_contents()
-    assert sum(int(bar.rpartition(" ")[2]) for bar in bars) == 3
+    counts = []
+    for bar in page.locator(".trial .bars .mark").all():
+        bar.hover()
+        counts.append(int(page.locator(".trial .tooltip b").inner_text()))
+    assert sum(counts) == 3
     assert page.evaluate(OFF_SCREEN) == []
     for name in ("silences", "explore", "partitions", "firings", "alerts"):
         page.goto(f"{site.url}#{name}")
