@@ -32,8 +32,12 @@ def write_csv(path, rows):
 
 
 def complete(dumps):
+    """Returns each complete dump's header and records, without the places that only records from Kafka have."""
+    readers = {path: fastavro.reader(BytesIO(data)) for path, data in dumps.items()}
     return {
-        p: data for p, data in dumps.items() if fastavro.reader(BytesIO(data)).metadata["tocsin.complete"] == "true"
+        path: (reader.metadata, [record | {"_partition": None, "_offset": None} for record in reader])
+        for path, reader in readers.items()
+        if reader.metadata["tocsin.complete"] == "true"
     }
 
 
