@@ -57,8 +57,8 @@ def test_the_reference_has_each_method_with_its_arguments():
     for owner, kind in [("app", tocsin.App), ("app.rules", Rules), ("app.silences", Silences), ("app.alerts", Alerts)]:
         for name, method in inspect.getmembers(kind, inspect.isfunction):
             given = [p for p in inspect.signature(method).parameters.values() if p.name != "self"]
-            spelt = ", ".join(p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in given)
-            assert name.startswith("_") or f"{name}({spelt})".replace("'", '"') in SECTION, (owner, name)
+            spelt = inspect.Signature([p.replace(annotation=p.empty) for p in given])
+            assert name.startswith("_") or f"{name}{spelt}".replace("'", '"') in SECTION, (owner, name)
 
 
 def test_what_is_missing_is_named_and_no_secret_is_shown(kafka, tmp_path, run):
