@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.history import History, Period, QuietSummary, Trial
@@ -60,8 +60,7 @@ class Approach:
     def absorb(self, other: "Approach") -> None:
         self.truths |= other.truths
         self.nearest, self.longest = _least(self.nearest, other.nearest), _least(self.longest, other.longest)
-        self.standing = _least(self.standing, other.standing)
-        self.silence = min(filter(None, [self.silence, other.silence]), default=None)
+        self.standing, self.silence = _least(self.standing, other.standing), _least(self.silence, other.silence)
 
 
 def followed_parts(rule: Rule) -> list[Part]:
@@ -168,5 +167,8 @@ def _truths(parts: Sequence[Part]) -> Expression:
     return total
 
 
-def _least(*sightings: Sighting | None) -> Sighting | None:
-    return min(filter(None, sightings), default=None)
+_Found = TypeVar("_Found", Sighting, Silence)
+
+
+def _least(*found: _Found | None) -> _Found | None:
+    return min(filter(None, found), default=None)
